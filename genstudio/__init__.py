@@ -1,0 +1,35 @@
+"""Text to pictures through discrete tokens.
+
+Axes, throughout: B batch, T frames, H and W pixels, C channels, h and w rows and columns of codes, P code parts,
+K codes in a codebook, d a code vector's width, N slots, Q slots in a step, L text positions, S stream, D width.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from genstudio.errors import StudioError
+from genstudio.settings import Request, Settings
+
+if TYPE_CHECKING:
+    from genstudio.files.sheets import contact_sheet
+    from genstudio.models.tokenizer import Tokenizer
+    from genstudio.results import Result
+    from genstudio.studio import Studio
+    from genstudio.trainer import train
+
+__all__ = ["Request", "Result", "Settings", "Studio", "StudioError", "Tokenizer", "contact_sheet", "train"]
+
+# These bring in torch, so they load on first use and `genstudio --help` stays quick.
+_HOMES = {
+    "Result": "results",
+    "Studio": "studio",
+    "Tokenizer": "models.tokenizer",
+    "contact_sheet": "files.sheets",
+    "train": "trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'genstudio' has no attribute {name!r}")
+    return getattr(import_module(f"genstudio.{_HOMES[name]}"), name)

@@ -1,0 +1,13 @@
+"""The one exception that is meant for users."""
+
+
+class StudioError(Exception):
+    """Something the user can put right. The message is one line, and names the cause."""
+
+
+def one_line(error: BaseException) -> str:
+    """The gist of an exception, to show or to quote inside a `StudioError`."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Reading and writing files: model folders, pictures, text and results."""

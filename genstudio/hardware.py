@@ -1,0 +1,41 @@
+"""Which device to compute on, and in which precision."""
+
+import ctypes
+import platform
+from typing import Literal
+
+import torch
+
+from genstudio.errors import StudioError, one_line
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, or else CUDA, an Apple GPU or the CPU, whichever is present first."""
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise StudioError(f"the device {name!r} cannot be used: {one_line(error)[:120]}") from None
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether bf16 runs in hardware. Emulated, it is slower than fp32."""
+    if device.type == "cpu":
+        return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    bf16 = precision == "bf16" or (precision == "auto" and has_fast_bf16(device))
+    return torch.bfloat16 if bf16 else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it returns them, and each training step faults them all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)

@@ -1,0 +1,1 @@
+"""The networks: tokenizer, generator and scorer, with the vocabulary that feeds them text."""

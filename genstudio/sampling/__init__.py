@@ -1,0 +1,1 @@
+"""From a prompt to codes, a step at a time."""
