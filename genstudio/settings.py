@@ -36,11 +36,12 @@ def _text(name: str, value: Any) -> str:
 class Settings:
     """How codes are chosen. With the model, the prompt and a seed, these determine a picture."""
 
-    guidance: float = 3.0
+    guidance: float = 2.0
     negative: str = ""
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
+    min_p: float = 0.1
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -49,6 +50,7 @@ class Settings:
             temperature=_number("temperature", self.temperature, 0, 100),
             top_k=_number("top-k", self.top_k, 0, 2**31, whole=True),
             top_p=_number("top-p", self.top_p, 0, 1),
+            min_p=_number("min-p", self.min_p, 0, 1),
         )
         if self.top_p == 0:
             raise StudioError("top-p must be above 0; 1 turns it off")
@@ -66,6 +68,7 @@ class Request:
     candidates: int | None = None
     seed: int | None = None
     settings: Settings = field(default_factory=Settings)
+    varied: bool = False  # keep different pictures rather than repeats, where they score nearly as well
 
     def __post_init__(self) -> None:
         vars(self).update(prompt=_text("prompt", self.prompt))

@@ -13,7 +13,7 @@ from genstudio.settings import Request, Settings
 CHUNK = "parameters"
 NEGATIVE = "Negative prompt:"
 PAIR = re.compile(r'(?:^|,)\s*(\w[\w /-]{0,40}):\s*("[^"]*"|[^,]*)')
-KEYS = {"Guidance": "guidance", "Temperature": "temperature", "Top-k": "top_k", "Top-p": "top_p"}
+KEYS = {"Guidance": "guidance", "Temperature": "temperature", "Top-k": "top_k", "Top-p": "top_p", "Min-p": "min_p"}
 
 
 def format_parameters(prompt: str, seed: int, settings: Settings, others: dict[str, object]) -> str:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from genstudio.config import Config
 
 MAX_CODES = 2**18
+LOGIT_GAIN = 8  # or the Gumbel noise drowns a young encoder, and the decoder learns to ignore the codes
 
 
 class QuantizerConfig(Config, frozen=True):
@@ -127,6 +128,7 @@ class Gumbel(Quantizer):
         return self.embed_codebook
 
     def forward(self, z: Tensor, temperature: Tensor | float) -> Quantized:
+        z = z * LOGIT_GAIN
         codes = z.argmax(-1)
         if not self.training:
             return Quantized(self.codebook[codes], codes, kl_from_uniform(z))

@@ -21,6 +21,8 @@ MAX_CHARACTERS = 2000  # what is read of one prompt or caption
 # Chinese and Japanese put no spaces between words, so each character counts as one. So does an emoji.
 WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\u2600-\u27bf\U0001f000-\U0001faff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
 
+LATIN_WORD = re.compile(r"\b[a-z]+\b")
+
 
 class Learned(Config, frozen=True):
     """What the training captions held: a model's `words.json`."""
@@ -30,8 +32,12 @@ class Learned(Config, frozen=True):
     examples: tuple[str, ...] = ()  # a few of the captions, to show what to type
 
 
+def _normalised(text: str) -> str:
+    return unicodedata.normalize("NFKC", text[:MAX_CHARACTERS]).lower()
+
+
 def words_in(text: str) -> list[str]:
-    return WORD.findall(unicodedata.normalize("NFKC", text[:MAX_CHARACTERS]).lower())
+    return WORD.findall(_normalised(text))
 
 
 class Vocabulary:
@@ -43,24 +49,18 @@ class Vocabulary:
 
     @classmethod
     def train(cls, captions: Sequence[str], size: int) -> "Vocabulary":
-        normalizers, byte_level = tokenizers.normalizers, tokenizers.pre_tokenizers.ByteLevel
+        normalizers, splitters = tokenizers.normalizers, tokenizers.pre_tokenizers
         pieces = tokenizers.Tokenizer(tokenizers.models.BPE())
-        pieces.normalizer = normalizers.Sequence(
-            [
-                normalizers.NFKC(),
-                normalizers.Lowercase(),
-                # A word is the same piece after a quote or a hyphen as after a space.
-                normalizers.Replace(tokenizers.Regex(r"(?<=\p{P})|(?=\p{P})"), " "),
-                normalizers.Replace(tokenizers.Regex(r"\s+"), " "),
-                normalizers.Strip(),
-            ]
+        pieces.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
+        # A word is the same piece after a quote or a hyphen as after a space.
+        pieces.pre_tokenizer = splitters.Sequence(
+            [splitters.BertPreTokenizer(), splitters.ByteLevel(add_prefix_space=True)]
         )
-        pieces.pre_tokenizer = byte_level(add_prefix_space=True)
         pieces.decoder = tokenizers.decoders.ByteLevel()
         trainer = tokenizers.trainers.BpeTrainer(
             vocab_size=size,
             special_tokens=["<pad>", "<start>"],
-            initial_alphabet=byte_level.alphabet(),
+            initial_alphabet=splitters.ByteLevel.alphabet(),
             show_progress=False,
         )
         pieces.train_from_iterator((caption[:MAX_CHARACTERS] for caption in captions), trainer)
@@ -89,8 +89,14 @@ class Vocabulary:
         return self._pieces.get_vocab_size()
 
     def ids(self, texts: Sequence[str]) -> Iterable[list[int]]:
-        """The ids of each text, less those that no caption held: their embeddings are untrained noise."""
-        return ([piece for piece in row if piece in self._ids] for row in self._split(texts))
+        """The ids of each text, less the words and pieces that no caption held, which would only be noise."""
+        known = [LATIN_WORD.sub(self._learned_part, _normalised(text)) for text in texts]
+        return ([piece for piece in row if piece in self._ids] for row in self._split(known))
+
+    def _learned_part(self, word: re.Match[str]) -> str:
+        """A learned word that is most of this one, as "fox" is of "foxes", stands in for it."""
+        lengths = range(len(word[0]), max(len(word[0]) // 2, min(2, len(word[0]) - 1)), -1)
+        return next((word[0][:length] for length in lengths if word[0][:length] in self._words), "")
 
     def encode(self, texts: Sequence[str], limit: int) -> Tensor:
         """[B, 1 + limit]: the start id, at most `limit` ids of the text, then padding."""

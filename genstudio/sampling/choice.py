@@ -1,5 +1,6 @@
 """From logits to a code: guidance, temperature, top-k, top-p, and noise that belongs to a seed and a position."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -36,9 +37,16 @@ class Noise:
         return _gumbel_windows(size, self.offsets.device)[self.offsets[:, start:stop, part]]
 
 
-def guide(wanted: Tensor, unwanted: Tensor, guidance: float) -> Tensor:
-    """Classifier-free guidance: `unwanted + guidance · (wanted − unwanted)`."""
-    return unwanted.lerp(wanted, guidance)
+def guide(wanted: Tensor, unwanted: Tensor | None, settings: Settings) -> Tensor:
+    """Classifier-free guidance, `unwanted + guidance · (wanted − unwanted)`, among the codes that are plausible.
+
+    A code that both passes all but rule out can still have the largest difference, and a confident model has many
+    such codes. So only those with `min_p` of the best probability under the prompt itself stay in the running.
+    """
+    logits = wanted if unwanted is None else unwanted.lerp(wanted, settings.guidance)
+    if settings.min_p == 0:
+        return logits
+    return logits.masked_fill(wanted < wanted.amax(-1, keepdim=True) + math.log(settings.min_p), -torch.inf)
 
 
 def choose(logits: Tensor, noise: Tensor, settings: Settings) -> Tensor:

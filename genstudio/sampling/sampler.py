@@ -70,8 +70,7 @@ def draw(
         chosen: list[Tensor] = []
         for index, part in enumerate(generator.parts):
             logits = part(hidden, [earlier.repeat(1 + guided, 1, 1) for earlier in chosen])
-            if guided:
-                logits = guide(logits[:count], logits[count:], settings.guidance)
+            logits = guide(logits[:count], logits[count:] if guided else None, settings)
             slots[:, start:stop, index] = codes = choose(logits, noise.at(start, stop, index, part.size), settings)
             chosen.append(part.describe(codes))
         described[:, start:stop] = torch.cat(chosen, -1)

@@ -1,0 +1,1 @@
+"""One loop that trains every kind of model: it takes a task, an engine and a run folder."""

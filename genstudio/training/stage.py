@@ -1,0 +1,186 @@
+"""One model of a job: settle its recipe, read its data, build its task, and hand it to the loop."""
+
+import shutil
+import time
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from genstudio.data.dataset import Dataset, load_dataset
+from genstudio.data.items import Scan
+from genstudio.data.prepare import Preparation
+from genstudio.errors import StudioError
+from genstudio.files import store
+from genstudio.files.store import Kind
+from genstudio.models.tokenizer import Tokenizer
+from genstudio.models.vocabulary import Vocabulary
+from genstudio.progress import say
+from genstudio.training import checkpoints
+from genstudio.training.engine import Engine, TorchEngine
+from genstudio.training.generator_task import GeneratorTask
+from genstudio.training.job import Job
+from genstudio.training.loop import fit
+from genstudio.training.recipes import build_recipe, merge
+from genstudio.training.run import Run
+from genstudio.training.scorer_task import ScorerTask
+from genstudio.training.sizing import picture_size, sized_settings
+from genstudio.training.task import Objective, Task
+from genstudio.training.tokenizer_task import TokenizerTask
+from genstudio.training.world import World
+
+# torch.compile takes most of a minute and then trains a third faster, so it is for budgets from these up.
+COMPILE_MINUTES, COMPILE_STEPS = 4, 2000
+SETUP_SHARE = 0.15  # of a budget in minutes, at most, is charged for reading the data
+
+
+class Stage:
+    def __init__(self, job: Job, kind: Kind, scan: Scan, world: World) -> None:
+        self.job, self.kind, self.scan, self.world = job, kind, scan, world
+        self.run, self.init = Run(job.folder(kind)), job.init_folder(kind)
+        self.chosen = job.settings(kind)
+
+    @cached_property
+    def tokenizer_folder(self) -> Path:
+        """The one named, else the one in the run's own folder, else that of `--init`, else the starter's."""
+        own = self.job.folder("generator") / "tokenizer"
+        has_own = (own / store.CONFIG).is_file()
+        if self.job.tokenizer is None and has_own:
+            return own
+        folder = store.find_part(self.job.tokenizer or self.job.init_folder("generator"), "tokenizer")
+        if has_own and store.kind_of(folder) == "tokenizer" and store.model_hash(own) != store.model_hash(folder):
+            raise StudioError(f"{own.parent} was begun with another tokenizer than {folder}; choose a new folder")
+        return folder
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.load(self.tokenizer_folder, str(self.world.device))
+
+    @cached_property
+    def sized(self) -> dict[str, Any]:
+        """What the user left open. It is settled once, so that a larger budget extends the same model."""
+        if (before := self.run.description()) and before["kind"] == self.kind:
+            return before["sized"]
+        asked = build_recipe(self.kind, self.chosen)
+        sides = asked.data.sides or self._usual_size(asked)
+        sized: dict[str, Any] = {}
+        if not self.job.has_recipe(self.kind):
+            stride = self.tokenizer.stride if self.kind == "generator" else 1
+            extent = max(1, sides[0] // stride), max(1, sides[1] // stride)
+            sized = sized_settings(self.kind, extent, len(self.scan.items), asked.train, self.world)
+        return sized | {"data.size": list(sides)}
+
+    def _usual_size(self, asked: Any) -> tuple[int, int]:
+        if self.kind == "generator" and self.init:
+            spec = store.read_json(self.init / store.CONFIG)
+            return spec["rows"] * self.tokenizer.stride, spec["columns"] * self.tokenizer.stride
+        if self.kind == "generator" or (self.kind == "scorer" and self.job.kind == "all"):
+            return self.tokenizer.spec.size
+        if self.kind == "tokenizer" and self.init:
+            return tuple(store.read_json(self.init / store.CONFIG)["size"])
+        side = picture_size(self.scan, asked.train, self.world)
+        side += -side % asked.model.stride if self.kind == "tokenizer" else 0
+        return side, side
+
+    @cached_property
+    def recipe(self) -> Any:
+        settings = merge(self.kind, self.sized, self.chosen)
+        settings["data.size"] = build_recipe(self.kind, settings).data.sides
+        recipe = build_recipe(self.kind, settings)
+        (height, width), train = recipe.data.sides, recipe.train
+        if self.kind != "scorer":
+            stride = recipe.model.stride if self.kind == "tokenizer" else self.tokenizer.stride
+            if height % stride or width % stride:
+                raise StudioError(f"the tokenizer's stride, {stride}, does not divide a size of {width}×{height}")
+        if train.batch_size % (self.world.size * train.accumulate):
+            parts = f"{self.world.size} ranks × {train.accumulate} accumulation steps"
+            raise StudioError(f"train.batch_size, {train.batch_size}, cannot be shared evenly among {parts}")
+        return recipe
+
+    def check_resumable(self) -> None:
+        """Refuse a run whose settings or data have changed, before time goes into any other."""
+        self.run.check_resumable(self._description(self.task))
+
+    def train(self) -> None:
+        started, recipe, world = time.monotonic(), self.recipe, self.world
+        task = world.each(lambda: self.task)
+        torch.manual_seed(recipe.train.seed)
+        objectives = world.each(task.objectives)
+        if self.init and not self.run.latest():
+            world.each(partial(self._start_from_init, objectives["model"]))
+        world.first(lambda: self.run.begin(self._description(task)))
+        weights = sum(parameter.numel() for parameter in objectives["model"].parameters())
+        height, width = recipe.data.sides
+        say(f"{self.kind}: {weights / 1e6:.1f}M weights, {width}×{height} px, {world.device.type}")
+        engines = checkpoints.restore(self.run, objectives, self._engine, world)
+        charged = min(time.monotonic() - started, SETUP_SHARE * 60 * (recipe.train.minutes or 0))
+        fit(task, engines, self.run, world, time.monotonic() - charged)
+
+    def _description(self, task: Task) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "recipe": self.recipe.as_dict(),
+            "sized": self.sized,
+            "data": task.dataset.identity(with_captions=self.kind != "tokenizer"),
+            "depends_on": task.depends_on() | {"--init": self.init and store.model_hash(self.init)},
+        }
+
+    @cached_property
+    def task(self) -> Task:
+        recipe = self.recipe
+        if self.kind == "generator" and recipe.model.frames > 1:
+            raise StudioError(f"this recipe draws {recipe.model.frames} frames, and training reads only still pictures")
+        dataset = self._dataset()
+        if self.kind == "tokenizer":
+            return TokenizerTask(recipe, dataset, self.world.device)
+        self.scan.require_captions(dataset.items)
+        vocabulary = self._vocabulary(dataset)
+        if self.kind == "scorer":
+            return ScorerTask(recipe, dataset, vocabulary, self.world)
+        return GeneratorTask(recipe, dataset, vocabulary, self.tokenizer, self.tokenizer_folder)
+
+    def _dataset(self) -> Dataset:
+        data = self.recipe.data
+        channels = 3
+        if self.kind != "scorer":
+            channels = (self.recipe.model if self.kind == "tokenizer" else self.tokenizer.config).channels
+        height, width = data.sides
+        dataset = load_dataset(self.scan, Preparation(height, width, channels, data.fit, data.crops))
+        if self.kind == self.job.kinds[0]:
+            captioned = sum(bool(item.captions) for item in dataset.items)
+            say(f"{len(dataset.items):,} pictures, {captioned:,} with captions, {len(dataset.skipped):,} skipped")
+            for source, reason in list(dataset.skipped.items())[:5]:
+                say(f"  skipped {source}: {reason}")
+        return dataset
+
+    def _vocabulary(self, dataset: Dataset) -> Vocabulary:
+        if (self.run.folder / store.CONFIG).is_file() and store.kind_of(self.run.folder) == self.kind:
+            return Vocabulary.load(self.run.folder)
+        if self.init:
+            return Vocabulary.load(self.init).extended(dataset.captions)
+        return Vocabulary.train(dataset.captions, self.recipe.model.max_vocabulary)
+
+    def _start_from_init(self, objective: Objective) -> None:
+        assert self.init
+        if (
+            self.kind == "generator"
+            and store.read_json(self.init / store.CONFIG)["tokenizer_hash"] != self.tokenizer.hash
+        ):
+            raise StudioError(f"{self.job.init} draws the codes of another tokenizer than {self.tokenizer_folder}")
+        try:
+            objective.model.load_state_dict(store.read_tensors(self.init / store.WEIGHTS)[0])
+        except RuntimeError as error:
+            detail = str(error).splitlines()[1].strip().partition(":")[0]
+            raise StudioError(f"the weights of {self.job.init} do not fit this recipe and size ({detail})") from None
+
+    def _engine(self, objective: Objective) -> Engine:
+        train = self.recipe.train
+        if train.deepspeed or self.world.size > 1:
+            from genstudio.training.deepspeed_engine import DeepSpeedEngine
+
+            return DeepSpeedEngine(objective, train, self.world)
+        long = (train.minutes or 0) >= COMPILE_MINUTES or (train.steps or 0) >= COMPILE_STEPS
+        able = self.world.device.type == "cuda" or (self.world.device.type == "cpu" and shutil.which("g++") is not None)
+        compiled = long and able and self.kind == "generator" if train.compile == "auto" else train.compile
+        return TorchEngine(objective, train, self.world, compiled)
