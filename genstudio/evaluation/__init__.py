@@ -1,0 +1,1 @@
+"""What a model has learned, measured against a dataset and written up as one HTML page."""

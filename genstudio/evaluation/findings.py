@@ -1,0 +1,132 @@
+"""The measurements of a report, for a generator and for a tokenizer."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from genstudio.data.dataset import Dataset
+from genstudio.data.split import Split
+from genstudio.evaluation.copies import find_copies
+from genstudio.evaluation.distributions import coverage, frechet_distance
+from genstudio.files.store import STARTER
+from genstudio.models.features import FeatureModel
+from genstudio.models.pixels import to_bytes, to_image
+from genstudio.models.rerankers import Reranker, load_reranker
+from genstudio.models.tokenizer import Tokenizer
+from genstudio.progress import tracked
+from genstudio.quality import measure_tokenizer
+from genstudio.settings import Request, Settings
+from genstudio.studio import Studio
+
+Figure = tuple[str, str, float, str]  # key, label, value, format
+
+
+@dataclass(frozen=True)
+class Pair:
+    left: Image.Image
+    right: Image.Image
+    label: str
+    detail: str = ""
+    flagged: bool = False
+
+
+@dataclass
+class Findings:
+    figures: list[Figure] = field(default_factory=list)
+    facts: dict[str, object] = field(default_factory=dict)  # how they were measured
+    remarks: list[str] = field(default_factory=list)
+    galleries: dict[str, list[Pair]] = field(default_factory=dict)
+
+
+def _some(rows: np.ndarray, count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(rows)[:count]
+
+
+def judge_tokenizer(findings: Findings, tokenizer: Tokenizer, dataset: Dataset, split: Split) -> None:
+    which = "held-out" if len(split.held_out) else "training"
+    rows = _some(split.held_out if len(split.held_out) else np.unique(split.training), 256)
+    labels = {"psnr": ("PSNR", "{:.2f} dB"), "ssim": ("SSIM", "{:.3f}"), "usage": ("Codes in use", "{:.0%}")}
+    labels["colour_usage"] = "Colour codes in use", "{:.0%}"
+    for key, value in measure_tokenizer(tokenizer, (chunk for _, chunk in dataset.pixels.chunks(rows))).items():
+        findings.figures.append((key, f"{labels[key][0]}, on {len(rows)} {which} pictures", value, labels[key][1]))
+    before = dataset.pixels[rows[:24]]
+    after = [tokenizer.decode(tokenizer.encode(clip[None]))[0] for clip in before]
+    findings.galleries[f"The tokenizer: {which} pictures, before and after"] = [
+        Pair(to_image(left), to_image(right), dataset.item(row).source)
+        for left, right, row in zip(before, after, rows.tolist(), strict=False)
+    ]
+
+
+def judge_generator(
+    findings: Findings,
+    studio: Studio,
+    dataset: Dataset,
+    split: Split,
+    count: int,
+    features: str | None,
+    settings: Settings,
+) -> None:
+    """Draws one unranked sample for the captions of `count` training pictures."""
+    training = np.unique(split.training)
+    captioned = np.array([row for row in training.tolist() if dataset.item(row).captions])
+    rows = np.resize(_some(captioned, count), count)
+    prompts = [dataset.item(row).captions[0][:2000] for row in rows.tolist()]
+    requests = (Request(prompt, 1, 1, seed, settings) for seed, prompt in enumerate(prompts))
+    results = [best for (best,) in tracked(studio.generate_many(requests), "Drawing samples", count)]
+    samples, real = torch.stack([result.pixels for result in results]), dataset.pixels[rows]
+    findings.facts |= {"samples": count, "guidance": settings.guidance}
+
+    nearest = find_copies(samples, dataset.pixels, training, studio.tokenizer)
+    share = nearest.is_copy.float().mean().item()
+    findings.figures.append(("copies", "Samples that copy a training picture", share, "{:.1%}"))
+    if len(split.held_out):
+        unseen = dataset.pixels[_some(split.held_out, count)]
+        unseen = torch.cat(
+            [to_bytes(studio.tokenizer.decode(studio.tokenizer.encode(some))).cpu() for some in unseen.split(8)]
+        )
+        by_chance = find_copies(unseen, dataset.pixels, training, studio.tokenizer).is_copy.float().mean().item()
+        findings.figures.append(("copies_by_chance", "The same test on real held-out pictures", by_chance, "{:.1%}"))
+    if share >= 0.2:
+        findings.remarks.append(
+            "This model has memorised its pictures. More data, or less training, gives more that is new."
+        )
+    findings.galleries["Each sample (left) beside its nearest training picture (right)"] = [
+        Pair(
+            result.image,
+            to_image(dataset.pixels[row[None]][0]),
+            result.prompt,
+            f"{dataset.item(int(row)).source}, distance {apart:.3f}",
+            copied,
+        )
+        for result, row, apart, copied in zip(
+            results, nearest.rows, nearest.distance.tolist(), nearest.is_copy.tolist(), strict=True
+        )
+    ]
+
+    if studio.reranker is None:
+        findings.remarks.append("There is no CLIP score, as this model has no scorer; name one with --reranker.")
+    else:
+        texts = torch.cat([studio.reranker.text_vectors(prompts[start : start + 64]) for start in range(0, count, 64)])
+        on_real = (_vectors(studio.reranker, real) * texts).sum(1).mean().item()
+        findings.facts["clip_model"] = studio.reranker.name
+        findings.figures.append(
+            ("clip_score", "CLIP score of the samples", float(np.mean([each.score or 0 for each in results])), "{:.3f}")
+        )
+        findings.figures.append(("clip_score_real", "CLIP score of the real pictures", on_real, "{:.3f}"))
+
+    model = FeatureModel(features) if features else studio.reranker or load_reranker(STARTER, studio.tokenizer.device)
+    findings.facts["feature_model"] = model.name
+    made, true = _vectors(model, samples), _vectors(model, dataset.pixels[np.unique(rows)])
+    if len(true) > 1:
+        findings.figures.append(
+            ("frechet_distance", f"Fréchet distance on {model.name}", frechet_distance(true, made), "{:.3f}")
+        )
+        findings.figures.append(("precision", "Precision: samples among real pictures", coverage(made, true), "{:.0%}"))
+        findings.figures.append(("recall", "Recall: real pictures among samples", coverage(true, made), "{:.0%}"))
+
+
+def _vectors(model: FeatureModel | Reranker, pixels: Tensor) -> Tensor:
+    return torch.cat([model.picture_vectors(some) for some in pixels.split(32)])
