@@ -9,7 +9,7 @@ from support import random_generator
 from genstudio.attention.patterns import PatternName
 from genstudio.models import stream
 from genstudio.sampling import sampler
-from genstudio.sampling.choice import Noise, choose
+from genstudio.sampling.choice import Noise, choose, guide
 from genstudio.sampling.packing import pack
 from genstudio.settings import Settings
 
@@ -67,7 +67,7 @@ def test_a_code_changes_no_logit_of_its_own_step_or_an_earlier_one(schedule, ord
 @every_schedule
 def test_cached_logits_equal_full_logits(monkeypatch, schedule, order):
     generator = random_generator(schedule=schedule, **order)
-    slots, cached = recorded_draw(monkeypatch, generator, IDS, EMPTY, [1, 2], Settings(guidance=1))
+    slots, cached = recorded_draw(monkeypatch, generator, IDS, EMPTY, [1, 2], Settings(guidance=1, min_p=0))
     torch.testing.assert_close(cached, logits_of(generator, IDS, slots), atol=1e-4, rtol=1e-4)
 
 
@@ -93,7 +93,7 @@ def test_guidance_follows_the_formula_on_two_plain_passes(monkeypatch, padding, 
     if packed:
         pack(generator, torch.device("cpu"), torch.float32)
     ids, negative = IDS.clone(), IDS.flip(0)
-    slots, guided = recorded_draw(monkeypatch, generator, ids, negative, [1, 2], Settings(guidance=2.5))
+    slots, guided = recorded_draw(monkeypatch, generator, ids, negative, [1, 2], Settings(guidance=2.5, min_p=0))
     passes = zip(logits_of(plain, IDS, slots), logits_of(plain, IDS.flip(0), slots), strict=True)
     torch.testing.assert_close(guided, [off + 2.5 * (on - off) for on, off in passes], atol=2e-4, rtol=1e-4)
     assert torch.equal(ids, IDS) and torch.equal(negative, IDS.flip(0))
@@ -105,6 +105,12 @@ def test_guidance_one_is_no_guidance():
         sampler.finish(sampler.draw(generator, IDS, EMPTY, [1, 2], Settings(guidance))) for guidance in (1, 1 + 1e-7, 8)
     )
     assert torch.equal(one, nearly) and not torch.equal(one, strong)
+
+
+def test_guidance_does_not_promote_a_code_that_the_prompt_all_but_rules_out():
+    wanted, unwanted = torch.tensor([0.6, 0.4, 1e-6]).log(), torch.tensor([0.9, 0.1, 1e-20]).log()
+    assert guide(wanted, unwanted, Settings(min_p=0)).argmax() == 2
+    assert guide(wanted, unwanted, Settings()).argmax() == 1
 
 
 def test_padding_and_batch_neighbours_change_nothing():
