@@ -46,7 +46,15 @@ def pictures(scratch: Path) -> None:
         for caches in ("empty", "filled"):
             out = scratch / f"run-{count}-{caches}"
             measure(
-                f"{count:,} pictures, caches {caches}", scratch, "train", "generator", data, "--steps=1", "--out", out
+                f"{count:,} pictures, caches {caches}",
+                scratch,
+                "train",
+                "generator",
+                data,
+                "--steps=1",
+                "--size=64",
+                "--out",
+                out,
             )
 
 

@@ -30,7 +30,7 @@ from genstudio.quality import psnr
 # What the package imports for its other models.
 UNUSED = (
     "taming taming.models taming.models.vqgan youtokentome omegaconf pkg_resources "
-    "axial_positional_embedding rotary_embedding_torch ftfy"
+    "axial_positional_embedding rotary_embedding_torch ftfy requests"
 )
 PEERS = {
     "its training script's: width 256": {"hidden_dim": 256, "codebook_dim": 512, "num_resnet_blocks": 2},
