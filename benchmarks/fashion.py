@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from genstudio import Request, Settings, Studio
+from genstudio import Request, Studio
 from genstudio.data.dataset import load_dataset
 from genstudio.data.prepare import Preparation
 from genstudio.data.scan import scan
@@ -73,11 +73,10 @@ def judge(idx: Path, data: Path, model: Path) -> None:
     asked, table = torch.arange(10).repeat_interleave(EACH), load_dataset(scan(data), Preparation(28, 28)).pixels
     real, other = (network[:-1](some / 255) for some in (test[: len(asked)], read(idx, "train")[0][: len(asked)]))
     print(f"recall of real training pictures against the test set: {coverage(real, other):.1%}")
-    ways = {"default": (4, 16, Settings()), "unranked": (EACH, EACH, Settings())}
-    ways["unguided"] = 4, 16, Settings(guidance=1, min_p=0)
-    for label, (count, candidates, settings) in ways.items():
+    ways = {"default": (4, 16), "unranked": (EACH, EACH)}
+    for label, (count, candidates) in ways.items():
         requests = [
-            Request(name, count, candidates, 10_000 * kind + 16 * seed, settings)
+            Request(name, count, candidates, 10_000 * kind + 16 * seed)
             for kind, name in enumerate(CLASSES)
             for seed in range(EACH // count)
         ]

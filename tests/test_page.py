@@ -103,7 +103,7 @@ def test_from_a_prompt_to_a_download_and_back(visit, starter, tmp_path):
     button(page, "Generate").click()
     pictures = finished(page)
     seed = int(re.search(r"from seed (\d+)", page.get_by_text("Kept 4 of 16").inner_text())[1])
-    expected = starter.generate("a fox", seed=seed, varied=True)
+    expected = starter.generate("a fox", seed=seed, guidance=1, varied=True)
     assert pictures == [result.png() for result in expected]
     expect(page.locator("#results .caption-label")).to_have_text(
         [f"score {each.score:.3f} · seed {each.seed}" for each in expected]
@@ -149,7 +149,7 @@ def test_two_people_at_once_each_get_their_own_pictures(visit, starter):
         button(page, "Generate").click()
     shown = [finished(page) for page, _, _ in people]
     assert shown == [
-        [result.png() for result in starter.generate(prompt, 4, 48, seed=seed, varied=True)]
+        [result.png() for result in starter.generate(prompt, 4, 48, seed=seed, guidance=1, varied=True)]
         for _, prompt, seed in people
     ]
 

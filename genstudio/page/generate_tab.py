@@ -48,7 +48,7 @@ class GenerateTab:
                 candidates = gr.Slider(1, MAX_CANDIDATES, 16, step=1, label="Candidates", info="Drawn, then ranked")
                 seed = gr.Number(-1, precision=0, label="Seed", info="-1 is random; candidate i uses seed + i")
             with gr.Row():
-                guidance = gr.Number(Settings.guidance, step=0.5, label="Guidance", info="1 is none")
+                guidance = gr.Number(_usual_guidance(studio), step=0.5, label="Guidance", info="1 is none")
                 temperature = gr.Number(
                     Settings.temperature, step=0.1, label="Temperature", info="0 takes the likeliest"
                 )
@@ -56,6 +56,7 @@ class GenerateTab:
                 top_p = gr.Number(Settings.top_p, step=0.05, label="Top-p", info="1 is off")
                 min_p = gr.Number(Settings.min_p, step=0.05, label="Min-p", info="0 is off")
             negative = gr.Textbox(label="Steer away from", max_lines=1)
+        self.guidance = guidance
         self.settings = [count, candidates, seed, guidance, negative, temperature, top_k, top_p, min_p]
         self.dropped = gr.File(label="Drop a PNG here to restore its settings", height=90, elem_id="restore")
         self.past = gr.Gallery(label="History", columns=8, elem_id="history", **_GALLERY)
@@ -76,7 +77,7 @@ class GenerateTab:
         )
         self.stop.click(lambda: message("Stopped."), None, self.status, cancels=[drawing], **QUIET)
         self.examples.click(lambda example: example[0], self.examples, self.prompt, **QUIET)
-        self.model.input(self.choosing, self.model, [self.model, self.examples], **QUIET)
+        self.model.input(self.choosing, self.model, [self.model, self.examples, self.guidance], **QUIET)
         for gallery in (self.gallery, self.past):
             gallery.select(_name_of_selected, None, self.chosen, **QUIET)
         self.reuse.click(self.reuse_seed, [self.model, self.chosen], form, **QUIET)
@@ -142,8 +143,9 @@ class GenerateTab:
 
     def choosing(self, name: str) -> dict[Any, Any]:
         """The updates that make this page draw with another of the loaded models."""
-        chooser = gr.Dropdown(list(self.shop.studios), value=name, visible=True)
-        return {self.model: chooser, self.examples: gr.Dataset(samples=_examples(self.shop.studio(name)))}
+        studio, chooser = self.shop.studio(name), gr.Dropdown(list(self.shop.studios), value=name, visible=True)
+        examples = gr.Dataset(samples=_examples(studio))
+        return {self.model: chooser, self.examples: examples, self.guidance: _usual_guidance(studio)}
 
     def reuse_seed(self, model: str, name: str) -> dict[Any, Any]:
         if not self.shop.manifest.lists(name):
@@ -177,6 +179,11 @@ _GALLERY: dict[str, Any] = {
     "buttons": ["download", "fullscreen"],
     "fit_columns": False,
 }
+
+
+def _usual_guidance(studio: Studio) -> float:
+    """The starter knows its stickers by heart, so guidance only narrows each thing down to one of its styles."""
+    return 1.0 if studio.folder == STARTER else Settings.guidance
 
 
 def _examples(studio: Studio) -> list[list[str]]:

@@ -133,4 +133,4 @@ def train_tab(shop: Workshop, training: Training, page: gr.Blocks, tabs: gr.Tabs
     start.click(begin, [data, out, minutes], view, **QUIET)
     stop.click(training.stop, **QUIET)
     gr.on([timer.tick, page.load], watch, seen, view, **QUIET)
-    use.click(adopt, None, [generate.model, generate.examples, tabs, status], **QUIET)
+    use.click(adopt, None, [generate.model, generate.examples, generate.guidance, tabs, status], **QUIET)
