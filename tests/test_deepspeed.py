@@ -69,6 +69,10 @@ def two_ranks(one_tar, tmp_path_factory):
     ]
     for name in ("muon-zero0", "muon-zero2", "muon-zero3", "offload-zero3"):
         kind, zero, more = CASES[name]
+        # Once ZeRO-3 has run in a process, the other stages round differently there. So the unbroken run is repeated.
+        jobs.append(
+            [f"whole-{name}", None, arguments(kind, one_tar, out / f"whole-{name}", f"deepspeed={zero}", *more)]
+        )
         again = arguments(kind, one_tar, out / f"resumed-{name}", f"deepspeed={zero}", *more)
         jobs += [[f"resumed-{name}", 2, again], [f"resumed-{name}", None, again]]
     jobs.append(["halfway", 2, arguments("generator", one_tar, out / "halfway", "deepspeed=zero3")])
@@ -110,7 +114,9 @@ def test_the_ranks_end_with_equal_weights_and_codebooks(two_ranks, name):
 
 @pytest.mark.parametrize("name", ["muon-zero0", "muon-zero2", "muon-zero3", "offload-zero3"])
 def test_two_ranks_resume_exactly(two_ranks, name):
-    whole, resumed = (load_file(two_ranks / each / "model.safetensors") for each in (name, f"resumed-{name}"))
+    whole, resumed = (
+        load_file(two_ranks / each / "model.safetensors") for each in (f"whole-{name}", f"resumed-{name}")
+    )
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
 
 

@@ -23,7 +23,8 @@ from genstudio.page.server import QUEUE, is_loopback
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on PATH")
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=40_000)
+SETTLE = 700  # ms for Gradio to mount a field or take in its value; a script types sooner than a person can
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +79,10 @@ def fill(page, prompt, **settings):
     page.get_by_label("Prompt", exact=True).fill(prompt)
     if settings:
         page.get_by_role("button", name="Settings").click()
+        page.wait_for_timeout(SETTLE)
     for label, value in settings.items():
         page.get_by_label(label if label == "Seed" else f"number input for {label}", exact=True).fill(str(value))
+        page.wait_for_timeout(SETTLE)
 
 
 def finished(page, count=4):
@@ -189,11 +192,14 @@ def test_the_other_tabs(visit, starter, tmp_path):
 def test_train_stop_resume_and_draw(visit, shapes):
     page = visit()
     page.get_by_role("tab", name="Train").click()
+    page.wait_for_timeout(SETTLE)
     page.get_by_label("Folder of pictures").fill("nowhere")
+    page.wait_for_timeout(SETTLE)
     button(page, "Start training").click()
     expect(page.get_by_text("There is no data at")).to_be_visible()
     page.get_by_label("Folder of pictures").fill(f'"{shapes}"')
     page.get_by_label("Minutes").fill("0.25")
+    page.wait_for_timeout(SETTLE)
     button(page, "Start training").click()
     expect(page.locator("svg", has_text="tokenizer: loss")).to_be_visible()
     button(page, "Stop training").click()

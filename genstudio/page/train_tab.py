@@ -130,7 +130,8 @@ def train_tab(shop: Workshop, training: Training, page: gr.Blocks, tabs: gr.Tabs
         return {**generate.choosing(name), tabs: gr.Tabs(selected="generate")}
 
     view = [status, timer, charts, preview, seen]
-    start.click(begin, [data, out, minutes], view, **QUIET)
+    # One at a time, or a look that began before a start could end after it and switch the timer off.
+    start.click(begin, [data, out, minutes], view, concurrency_id="training", **QUIET)
     stop.click(training.stop, **QUIET)
-    gr.on([timer.tick, page.load], watch, seen, view, **QUIET)
+    gr.on([timer.tick, page.load], watch, seen, view, concurrency_id="training", **QUIET)
     use.click(adopt, None, [generate.model, generate.examples, generate.guidance, tabs, status], **QUIET)
