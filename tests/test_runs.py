@@ -64,6 +64,13 @@ def test_six_steps_equal_three_an_interrupt_and_three_more(monkeypatch, run, sha
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
 
 
+def test_a_signal_during_a_models_last_save_stops_the_rest(monkeypatch, run, shapes, tmp_path):
+    publish = loop._publish
+    monkeypatch.setattr(loop, "_publish", lambda *given: signal.raise_signal(signal.SIGTERM) or publish(*given))
+    assert run("train", "all", shapes, "--out", tmp_path, "--steps", 2)[0] == 130
+    assert (tmp_path / "tokenizer/config.json").is_file() and not (tmp_path / "scorer").exists()
+
+
 def test_a_process_killed_again_and_again_ends_where_an_unbroken_one_does(run, refused, spawn, shapes, tmp_path):
     broken = command("generator", shapes, tmp_path / "broken", 200, "--save-every", 7)
     for number, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 130)):

@@ -1,10 +1,12 @@
 """The Train tab: it runs `genstudio train all` as a process of its own, and shows the run's folder as it fills."""
 
+import asyncio
 import os
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -89,32 +91,31 @@ def train_tab(shop: Workshop, training: Training, page: gr.Blocks, tabs: gr.Tabs
         use = gr.Button("Draw with this model")
     status, charts = gr.HTML(padding=False, elem_id="training"), gr.HTML(padding=False)
     preview = gr.Image(label="The latest preview", format="png", interactive=False, buttons=["download"], visible=False)
-    timer, seen = gr.Timer(2, active=False), gr.State(None)
 
-    def watch(shown: Path | None) -> dict[Any, Any]:
-        running = training.running
-        updates = {status: training.status(), timer: gr.Timer(active=running)}
-        if training.out:
-            updates[charts] = run_curves(training.out)
-            newest = next(
-                filter(None, (latest_preview(training.out / part) for part in ("", "scorer", "tokenizer"))), None
-            )
-            if newest and newest != shown:
-                updates |= {preview: gr.Image(read_picture(newest), visible=True), seen: newest}
-        return updates
+    async def watch() -> AsyncIterator[dict[Any, Any]]:
+        """Follow the run to its end."""
+        shown = None
+        while True:
+            running, updates = training.running, {status: training.status()}
+            if training.out:
+                updates[charts] = run_curves(training.out)
+                previews = (latest_preview(training.out / part) for part in ("", "scorer", "tokenizer"))
+                if (newest := next(filter(None, previews), None)) and newest != shown:
+                    updates[preview], shown = gr.Image(read_picture(newest), visible=True), newest
+            yield updates
+            if not running:
+                return
+            await asyncio.sleep(1)
 
-    def begin(source: str, target: str, length: float | None) -> dict[Any, Any]:
+    async def begin(source: str, target: str, length: float | None) -> AsyncIterator[dict[Any, Any]]:
         try:
             training.start(source, target, length)
         except (StudioError, OSError, ValueError) as error:
-            return {status: message(one_line(error), problem=True)}
-        return {
-            status: training.status(),
-            timer: gr.Timer(active=True),
-            charts: "",
-            preview: gr.Image(visible=False),
-            seen: None,
-        }
+            yield {status: message(one_line(error), problem=True)}
+            return
+        yield {preview: gr.Image(visible=False)}
+        async for updates in watch():
+            yield updates
 
     async def adopt() -> dict[Any, Any]:
         if training.out is None or not latest_preview(training.out):
@@ -129,9 +130,8 @@ def train_tab(shop: Workshop, training: Training, page: gr.Blocks, tabs: gr.Tabs
             return {status: message(str(error), problem=True)}
         return {**generate.choosing(name), tabs: gr.Tabs(selected="generate")}
 
-    view = [status, timer, charts, preview, seen]
-    # One at a time, or a look that began before a start could end after it and switch the timer off.
-    start.click(begin, [data, out, minutes], view, concurrency_id="training", **QUIET)
+    view = [status, charts, preview]
+    start.click(begin, [data, out, minutes], view, trigger_mode="multiple", concurrency_limit=None, **QUIET)
     stop.click(training.stop, **QUIET)
-    gr.on([timer.tick, page.load], watch, seen, view, concurrency_id="training", **QUIET)
+    page.load(watch, None, view, concurrency_limit=None, **QUIET)
     use.click(adopt, None, [generate.model, generate.examples, generate.guidance, tabs, status], **QUIET)

@@ -55,7 +55,7 @@ def fit(task: Task, engines: dict[str, Engine], run: Run, world: World, started:
                 last_save = time.monotonic()
             elif budget.step % LOG_EVERY == 0 and world.rank == 0:
                 monitor.write()
-            if stop:
+            if stop or (budget.progress >= 1 and any(world.total([signalled.is_set()]))):  # or during the last save
                 raise Stopped(f"Stopped and saved at step {budget.step:,}. The same command resumes from there.")
 
 
