@@ -26,4 +26,5 @@ for name, stop_at, arguments in json.loads((folder / "jobs.json").read_text()):
 
     loop._train_step = step
     assert cli.run(arguments) == (0 if stop_at is None else 130), name
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # every job has been checked; tearing down this many engines at exit is not reliable
