@@ -1,4 +1,4 @@
-"""Text to pictures through discrete tokens.
+"""Text to pictures and clips through discrete tokens.
 
 Axes, throughout: B batch, T frames, H and W pixels, C channels, h and w rows and columns of codes, P code parts,
 K codes in a codebook, d a code vector's width, N slots, Q slots in a step, L text positions, S stream, D width.
@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from genstudio.errors import StudioError
-from genstudio.settings import Request, Settings
+from genstudio.settings import Inputs, Request, Settings
 
 if TYPE_CHECKING:
     from genstudio.files.sheets import contact_sheet
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from genstudio.studio import Studio
     from genstudio.trainer import train
 
-__all__ = ["Request", "Result", "Settings", "Studio", "StudioError", "Tokenizer", "contact_sheet", "train"]
+__all__ = ["Inputs", "Request", "Result", "Settings", "Studio", "StudioError", "Tokenizer", "contact_sheet", "train"]
 
 # These bring in torch, so they load on first use and `genstudio --help` stays quick.
 _HOMES = {

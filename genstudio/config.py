@@ -10,6 +10,7 @@ from genstudio.errors import StudioError
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**31)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+Rate = Annotated[float, msgspec.Meta(ge=0.01, le=240)]  # frames a second
 Side = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Width = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 Depth = Annotated[int, msgspec.Meta(ge=1, le=256)]

@@ -8,7 +8,7 @@ from PIL import Image
 from genstudio.attention.order import Grid
 from genstudio.attention.pictures import draw_masks
 from genstudio.errors import StudioError
-from genstudio.models.generator import MAX_SLOTS, GeneratorConfig
+from genstudio.models.generator_config import MAX_SLOTS, GeneratorConfig
 from genstudio.training.recipes import build_recipe, merge, read_assignments, read_recipe
 
 

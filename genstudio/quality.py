@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from genstudio.models.pixels import to_bytes
 from genstudio.models.tokenizer import Tokenizer
 
 
@@ -38,8 +37,13 @@ def measure_tokenizer(tokenizer: Tokenizer, chunks: Iterable[Tensor]) -> dict[st
     for chunk in chunks:
         for pixels in chunk.split(max(1, 2**19 // chunk[0].numel())):
             codes.append(tokenizer.encode(pixels))
-            made = to_bytes(tokenizer.decode(codes[-1])).cpu()
+            made = tokenizer.decode(codes[-1], as_bytes=True)[:, : pixels.shape[1]]
             measures.append(torch.stack([psnr(made, pixels), ssim(made, pixels)]))
     measured = dict(zip(("psnr", "ssim"), torch.cat(measures, 1).mean(1).tolist(), strict=True))
-    parts = zip(("usage", "colour_usage"), torch.cat(codes).unbind(-1), tokenizer.codebooks, strict=False)
+    parts = zip(
+        ("usage", "colour_usage"),
+        torch.cat([each.flatten(0, 3) for each in codes]).unbind(-1),
+        tokenizer.codebooks,
+        strict=False,
+    )
     return measured | {name: len(part.unique()) / len(codebook) for name, part, codebook in parts}

@@ -1,18 +1,17 @@
-"""A finished picture, with all that it takes to draw it again."""
+"""A finished picture or clip, with all that it takes to draw it again."""
 
-import io
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
 from genstudio.errors import StudioError
 from genstudio.files.disk import write_whole
-from genstudio.files.parameters import CHUNK, format_parameters
-from genstudio.models.pixels import to_image
+from genstudio.files.parameters import format_parameters
+from genstudio.files.saving import Format, encode_frames
+from genstudio.models.pixels import to_image, to_images
 from genstudio.settings import Settings
 
 
@@ -20,16 +19,27 @@ from genstudio.settings import Settings
 class Result:
     prompt: str
     seed: int  # its own: with this seed and one candidate, it comes back alone
-    score: float | None  # the reranker's cosine between picture and prompt
+    score: float | None  # the reranker's cosine between the prompt and the picture, or the mean of a clip's frames
     settings: Settings
     model_hash: str
     precision: str
+    fps: float
+    given: dict[str, Any]  # the digests of the files that came with the request, and how they were used
     pixels: Tensor = field(repr=False)  # bytes, [T, H, W, C]
     codes: Tensor = field(repr=False)  # [T, h, w, P]
 
     @property
     def image(self) -> Image.Image:
+        """The picture, or the first frame."""
         return to_image(self.pixels)
+
+    @property
+    def frames(self) -> list[Image.Image]:
+        return to_images(self.pixels)
+
+    @property
+    def is_clip(self) -> bool:
+        return len(self.pixels) > 1
 
     def record(self) -> dict[str, Any]:
         """As a manifest lists it."""
@@ -40,29 +50,28 @@ class Result:
             "model_hash": self.model_hash,
             **asdict(self.settings),
             "precision": self.precision,
+            **({"frames": len(self.pixels), "fps": self.fps} if self.is_clip else {}),
+            **self.given,
         }
 
-    def png(self) -> bytes:
-        """The picture, with its settings in the `parameters` chunk."""
+    def encoded(self, kind: Format) -> bytes:
+        """The bytes of a file that carries the settings. A clip as PNG is an APNG."""
         frames, height, width, _ = self.pixels.shape
-        if frames > 1:
-            raise StudioError(f"a PNG cannot hold {frames} frames; they are in the result's `pixels`")
-        others: dict[str, object] = {
-            "Size": f"{width}x{height}",
-            "Model hash": self.model_hash,
-            "Precision": self.precision,
-        }
-        info, file = PngInfo(), io.BytesIO()
-        info.add_text(CHUNK, format_parameters(self.prompt, self.seed, self.settings, others))
-        self.image.save(file, "PNG", pnginfo=info)
-        return file.getvalue()
+        others: dict[str, object] = {"Frames": frames, "Size": f"{width}x{height}"}
+        others |= {"Model hash": self.model_hash, "Precision": self.precision}
+        others |= {name.capitalize(): value for name, value in self.given.items()}
+        text = format_parameters(self.prompt, self.seed, self.settings, others)
+        return encode_frames(self.pixels.numpy(), kind, self.fps, text)
+
+    def png(self) -> bytes:
+        return self.encoded("png")
 
     def save(self, path: str | Path) -> Path:
         path = Path(path)
-        if path.suffix.lower() != ".png":
-            raise StudioError(f"{path} must end in .png to keep the settings; for other formats, use result.image.save")
+        if (kind := path.suffix.lower()[1:]) not in get_args(Format):
+            raise StudioError(f"{path} must end in .png, .mp4, .gif or .webp; for other formats, use result.image.save")
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, self.png())
+        write_whole(path, self.encoded(kind))  # type: ignore[arg-type]
         return path
 
     def _repr_png_(self) -> bytes:

@@ -10,8 +10,10 @@ from genstudio.errors import StudioError
 MAX_CANDIDATES = 1024
 MAX_SEED = 2**53 - 1  # the largest integer that a browser holds exactly
 MAX_PROMPT = 100_000  # characters
+MAX_FRAMES = 1024
 USUAL_COUNT = 4
 CANDIDATES_PER_PICTURE = 4
+USUAL_FRAMES, USUAL_FPS = 8, 8.0
 
 
 def _number(name: str, value: Any, low: float, high: float, whole: bool = False) -> Any:
@@ -57,6 +59,45 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """What a request has beside text. A file may also be a Pillow image, a list of them, a result or an array."""
+
+    frames: int | None = None  # of the result; by default the clip's, or else the model's own
+    image: Any = None  # to edit, to vary or to animate
+    video: Any = None  # to edit, to continue or to redirect
+    mask: Any = None  # white marks what to redraw
+    sketch: Any = None
+    recolour: bool = False
+    keep: int | None = None  # frames of `video` to go on from
+    strength: float = 0.7  # the share of `image` that a variation redraws
+
+    def __post_init__(self) -> None:
+        for name in ("frames", "keep"):
+            if vars(self)[name] is not None:
+                vars(self)[name] = _number(name, vars(self)[name], 1, MAX_FRAMES, whole=True)
+        vars(self).update(strength=_number("strength", self.strength, 0, 1))
+        edits = self.mask is not None or self.recolour
+        if self.image is not None and self.video is not None:
+            raise StudioError("give an image or a video, not both")
+        if edits and self.source is None:
+            raise StudioError(f"{'recolouring' if self.recolour else 'a mask'} needs an image or a video to work on")
+        if self.keep is not None and (self.video is None or edits):
+            raise StudioError("keep counts the frames of a video to go on from, and goes with no mask or recolouring")
+
+    @property
+    def source(self) -> Any:
+        return self.image if self.video is None else self.video
+
+    @property
+    def source_role(self) -> str:
+        return "image" if self.video is None else "video"
+
+    @property
+    def files(self) -> dict[str, Any]:
+        return {role: vars(self)[role] for role in ("image", "video", "mask", "sketch") if vars(self)[role] is not None}
+
+
+@dataclass(frozen=True)
 class Request:
     """Draw `candidates` pictures, candidate i with seed + i, and keep the best `count`.
 
@@ -69,10 +110,11 @@ class Request:
     seed: int | None = None
     settings: Settings = field(default_factory=Settings)
     varied: bool = False  # keep different pictures rather than repeats, where they score nearly as well
+    inputs: Inputs = field(default_factory=Inputs)
 
     def __post_init__(self) -> None:
         vars(self).update(prompt=_text("prompt", self.prompt))
-        if not self.prompt:
+        if not self.prompt and not self.inputs.files:
             raise StudioError("the prompt is empty; say what to draw, such as 'a fox'")
         for name in ("count", "candidates"):
             if vars(self)[name] is not None:

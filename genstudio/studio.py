@@ -1,33 +1,33 @@
-"""The studio: a generator, its tokenizer and a reranker, behind the command line, the page and notebooks alike."""
+"""The studio: a model and a reranker, behind the command line, the page and notebooks alike."""
 
 import logging
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from genstudio.drawing import Candidate, animated, draw_all, first_stage, preview
+from genstudio.editing.abilities import stages, wants_clip
+from genstudio.editing.sources import digest
 from genstudio.errors import StudioError
 from genstudio.files import store
 from genstudio.hardware import Precision, pick_device
-from genstudio.models.generator import Generator
-from genstudio.models.pixels import to_bytes, to_image
 from genstudio.models.rerankers import Reranker, load_reranker
-from genstudio.models.tokenizer import Tokenizer
-from genstudio.models.vocabulary import Vocabulary
 from genstudio.results import Result
-from genstudio.sampling.packing import pack, sampling_dtype
-from genstudio.sampling.ranking import best_of
-from genstudio.sampling.sampler import Drawing, batch_limit, draw, text_columns
-from genstudio.settings import Request, Settings
+from genstudio.sampling.artist import Artist
+from genstudio.sampling.packing import sampling_dtype
+from genstudio.sampling.ranking import best_of, scored_frames
+from genstudio.settings import Inputs, Request, Settings
 
-UNDRAWN = 0.86  # the grey of a preview's empty part, on the scale of -1 to 1
-POOL = 128  # candidates that `generate_many` sorts into batches at a time
+POOL = 128  # candidates' frames that `generate_many` sorts into batches at a time
+SCORED_AT_ONCE = 64  # frames
+FIRST_FRAME_SHARE = 0.25  # of the progress, where a motion model follows
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,19 @@ class Studio:
         """Use `Studio.load`."""
         dtype = sampling_dtype(precision, device)
         self.folder, self.precision = folder, "bf16" if dtype == torch.bfloat16 else "fp32"
-        self.generator = pack(Generator.load(folder), device, dtype)
-        self.vocabulary = Vocabulary.load(folder)
-        self.tokenizer = Tokenizer.load(folder / "tokenizer", str(device))
-        self.hash = store.model_hash(folder)
-        spec = self.generator.spec
-        if self.tokenizer.hash != spec.tokenizer_hash:
-            found = f"{folder / 'tokenizer'} is {self.tokenizer.hash}"
-            raise StudioError(f"the generator in {folder} needs tokenizer {spec.tokenizer_hash}, but {found}")
-        if len(self.vocabulary) != spec.vocabulary_size:
-            raise StudioError(f"{folder / store.VOCABULARY} belongs to another model")
+        self._load = partial(Artist.load, device=device, dtype=dtype)
+        self.artist = artist = self._load(folder)
+        self.generator, self.vocabulary, self.tokenizer = artist.generator, artist.vocabulary, artist.tokenizer
+        self.hash = artist.hash
         if reranker is None and (folder / "scorer" / store.CONFIG).is_file():
             reranker = folder / "scorer"
         self.reranker: Reranker | None = None if not reranker or reranker == "none" else load_reranker(reranker, device)
+
+    @cached_property
+    def motion(self) -> Artist | None:
+        """The generator in the model's `motion/`, which makes clips of its pictures."""
+        folder = self.folder / "motion"
+        return self._load(folder, shared=self.tokenizer) if (folder / store.CONFIG).is_file() else None
 
     @classmethod
     def load(
@@ -78,7 +78,7 @@ class Studio:
 
     def generate(
         self,
-        prompt: str,
+        prompt: str = "",
         count: int | None = None,
         candidates: int | None = None,
         *,
@@ -90,10 +90,22 @@ class Studio:
         top_p: float = Settings.top_p,
         min_p: float = Settings.min_p,
         varied: bool = False,
+        frames: int | None = None,
+        image: Any = None,
+        video: Any = None,
+        mask: Any = None,
+        sketch: Any = None,
+        recolour: bool = False,
+        keep: int | None = None,
+        strength: float = Inputs.strength,
     ) -> list[Result]:
-        """The best `count` of `candidates` pictures, best first: 4 of 16 by default. Candidate i uses `seed + i`."""
+        """The best `count` of `candidates` pictures or clips, best first: 4 of 16 by default.
+
+        Candidate i uses `seed + i`. The options from `frames` on are those of `Inputs`.
+        """
+        inputs = Inputs(frames, image, video, mask, sketch, recolour, keep, strength)
         settings = Settings(guidance, negative, temperature, top_k, top_p, min_p)
-        request = Request(prompt, count, candidates, seed, settings, varied)
+        request = Request(prompt, count, candidates, seed, settings, varied, inputs)
         for note in self.notes(request):
             logging.getLogger("genstudio").warning(note)
         return next(self.generate_many([request]))
@@ -101,84 +113,116 @@ class Studio:
     def generate_many(self, requests: Iterable[Request]) -> Iterator[list[Result]]:
         """Each request's results, in order. Requests share batches, which changes no picture."""
         pool: list[Request] = []
+        held = 0
         for request in requests:
             pool.append(request)
-            if sum(len(self.seeds(each)) for each in pool) >= POOL:
+            held += POOL if request.inputs.files else len(self.seeds(request)) * (request.inputs.frames or 1)
+            if held >= POOL:
                 yield from deque(self.stream(*pool), maxlen=1)[0].results or []
-                pool = []
+                pool, held = [], 0
         yield from deque(self.stream(*pool), maxlen=1)[0].results or []
 
     def stream(self, *requests: Request) -> Iterator[Progress]:
         """Yield after every step. No work is done ahead, so to stop, stop iterating."""
-        total, done = sum(len(self.seeds(request)) for request in requests), 0
-        drawn: list[list[tuple[int, Tensor]]] = [[] for _ in requests]
-        for settings, batch in self._batches(requests):
-            owners, seeds, texts = zip(*batch, strict=True)
-            ids, negative = torch.stack(texts).unbind(1)
-            for drawing in draw(self.generator, ids, negative, seeds, settings):
-                fraction = (done + len(batch) * drawing.done / drawing.layout.size) / total
-                yield Progress(fraction, partial(self._preview, drawing))
-            done += len(batch)
-            for owner, seed, codes in zip(owners, seeds, drawing.codes, strict=True):
-                drawn[owner].append((seed, codes))
+        plans, drawn = [self._stages(request.inputs) for request in requests], []
+        for request, ((artist, inputs), *later) in zip(requests, plans, strict=True):
+            prompt = later[0][0].vocabulary.without_known(request.prompt) if later else request.prompt
+            drawn.append(first_stage(request, self.seeds(request), artist, inputs, prompt))
+        moving = [number for number, plan in enumerate(plans) if len(plan) > 1]
+        share = FIRST_FRAME_SHARE if moving else 1
+        for done, artist, drawing in draw_all([each for some in drawn for each in some]):
+            yield Progress(share * done, partial(preview, artist, drawing))
+        for number in moving:
+            motion, inputs = plans[number][1]
+            drawn[number] = animated(drawn[number], motion, inputs.frames or motion.frames, requests[number].prompt)
+        for done, artist, drawing in draw_all([each for number in moving for each in drawn[number]]):
+            yield Progress(share + (1 - share) * done, partial(preview, artist, drawing))
         yield Progress(1.0, lambda _: [], [self._best(*pair) for pair in zip(requests, drawn, strict=True)])
+
+    def why_not(self, inputs: Inputs) -> str | None:
+        """Why this model cannot do the task that `inputs` stand for, if it cannot. No file is read."""
+        try:
+            self._stages(inputs)
+        except StudioError as error:
+            return str(error)
+        return None
 
     def seeds(self, request: Request) -> range:
         """The seeds of a request's candidates."""
-        seeds = request.seeds(can_rank=self.reranker is not None)
-        if self.reranker is None and len(seeds) > request.kept:
+        (first, _), *_ = self._stages(request.inputs)
+        if first.generator.config.first_frame == "given":  # it leaves nothing to chance, so all would be the same
+            return request.seeds(can_rank=False)[: request.count or 1]
+        seeds = request.seeds(can_rank=self.reranker is not None and bool(request.prompt))
+        if len(seeds) > request.kept and not (self.reranker and request.prompt):
             choice = f"{request.kept} of {len(seeds)} candidates"
-            raise StudioError(f"there is no scorer to choose {choice}; name a reranker, or make the two numbers equal")
+            lacking, remedy = ("prompt", "give one") if self.reranker else ("scorer", "name a reranker")
+            raise StudioError(f"there is no {lacking} to choose {choice}; {remedy}, or make the two numbers equal")
         return seeds
+
+    def count(self, request: Request) -> int:
+        """How many results a request gives."""
+        return min(request.kept, len(self.seeds(request)))
+
+    def hash_for(self, inputs: Inputs) -> str:
+        """Of the generators that do this task."""
+        return "+".join(artist.hash for artist, _ in self._stages(inputs))
+
+    def given(self, inputs: Inputs) -> dict[str, Any]:
+        """What results record of their inputs. Files go by content, as their names may be private."""
+        used: dict[str, Any] = {role: digest(source, role) for role, source in inputs.files.items()}
+        varies = inputs.source is not None and inputs.mask is None and not wants_clip(self.artist, inputs)
+        used |= {"recolour": True} if inputs.recolour else {"strength": inputs.strength} if varies else {}
+        return used | ({"keep": inputs.keep} if inputs.keep else {})
 
     def notes(self, request: Request) -> list[str]:
         """What the model will not understand of a request, for the user to read."""
-        notes, limit = [], self.generator.config.text_length
+        artists, notes = [artist for artist, _ in self._stages(request.inputs)], []
+        first, last, words = artists[0], artists[-1], f"{request.prompt} {request.settings.negative}"
         for name, text in (("prompt", request.prompt), ("negative prompt", request.settings.negative)):
-            if (kept := self.vocabulary.kept_of(text, limit)) is not None:
+            if (kept := first.vocabulary.kept_of(text, first.generator.config.text_length)) is not None:
                 notes.append(f"The {name} is too long and was cut" + (f' after "{kept}".' if kept else "."))
-        if unknown := self.vocabulary.unknown_words(f"{request.prompt} {request.settings.negative}"):
+        if unknown := self.vocabulary.unknown_words(" ".join(last.vocabulary.unknown_words(words))):
             listed = ", ".join(word[:40] for word in unknown[:12]) + (", …" if len(unknown) > 12 else ".")
             notes.append(f"The model never learned {'these words' if len(unknown) > 1 else 'this word'}: {listed}")
+        if last is not self.artist and not any(last.vocabulary.ids([request.prompt])):
+            notes.append(f"The prompt names no motion that the model knows: {'; '.join(last.vocabulary.examples)}.")
+        if request.inputs.mask is not None and not first.generator.config.edits:
+            notes.append("This model was trained without model.edits, so it may not join up with the rest.")
         if request.settings.negative and request.settings.guidance == 1:
             notes.append("A negative prompt has no effect at guidance 1.")
         return notes
 
-    def _batches(self, requests: Sequence[Request]) -> Iterator[tuple[Settings, list[tuple[int, int, Tensor]]]]:
-        """Candidates that can be drawn together: the number of their request, their seed and their ids [2, L]."""
-        groups: dict[tuple[Settings, int], list[tuple[int, int, Tensor]]] = defaultdict(list)
-        for number, request in enumerate(requests):
-            texts = [request.prompt, request.settings.negative if request.settings.guidance != 1 else ""]
-            ids = self.vocabulary.encode(texts, self.generator.config.text_length)
-            key = replace(request.settings, negative=""), text_columns(self.generator, ids)
-            groups[key] += [(number, seed, ids) for seed in self.seeds(request)]
-        size = batch_limit(self.generator)
-        for (settings, _), rows in groups.items():
-            for start in range(0, len(rows), size):
-                yield settings, rows[start : start + size]
+    def _stages(self, inputs: Inputs) -> list[tuple[Artist, Inputs]]:
+        return stages(self.artist, self.motion if wants_clip(self.artist, inputs) else None, inputs)
 
-    def _best(self, request: Request, drawn: list[tuple[int, Tensor]]) -> list[Result]:
-        # One at a time, since convolutions round differently in batches of different sizes.
-        pixels = torch.cat([to_bytes(self.tokenizer.decode(codes[None])) for _, codes in drawn]).cpu()
+    def _best(self, request: Request, drawn: list[Candidate]) -> list[Result]:
         scores: list[float | None] = [None] * len(drawn)
-        if self.reranker is not None:
-            pictures = torch.cat([self.reranker.picture_vectors(some) for some in pixels.split(64)])
-            scores = [
-                round(score, 4) for score in (pictures @ self.reranker.text_vectors([request.prompt])[0]).tolist()
-            ]
-        best = best_of([score or 0 for score in scores], pixels, request.kept, request.varied)
+        places, short = list(range(len(drawn))), drawn[0].brief.frames * len(drawn) <= 16 * POOL
+        decoded = [each.decoded() for each in drawn] if short else []  # long clips are decoded again, not held
+
+        def pixels(place: int) -> Tensor:
+            return decoded[place] if decoded else drawn[place].decoded()
+
+        if self.reranker is not None and request.prompt:
+            text, firsts, scores = self.reranker.text_vectors([request.prompt])[0], [], []
+            size = max(1, SCORED_AT_ONCE // drawn[0].brief.frames)
+            for start in range(0, len(drawn), size):
+                frames = torch.stack([scored_frames(pixels(place)) for place in places[start : start + size]])
+                scores += [round(score, 4) for score in (self.reranker.picture_vectors(frames) @ text).tolist()]
+                firsts.append(frames[:, :1].clone())
+            places = best_of([score or 0 for score in scores], torch.cat(firsts), request.kept, request.varied)
+        facts = request.settings, self.hash_for(request.inputs), self.precision, drawn[0].brief.fps
+        given = self.given(request.inputs)
         return [
             Result(
-                *(request.prompt, drawn[index][0], scores[index], request.settings, self.hash, self.precision),
-                pixels=pixels[index].clone(),
-                codes=drawn[index][1].to("cpu", copy=True),
+                request.prompt,
+                each.seed,
+                scores[place],
+                *facts,
+                given,
+                each.brief.finish(pixels(place)),
+                each.codes.clone(),
             )
-            for index in best
+            for place in places
+            if (each := drawn[place]).codes is not None
         ]
-
-    def _preview(self, drawing: Drawing, count: int) -> list[Image.Image]:
-        codes, drawn, stride = drawing.codes[:count], drawing.drawn[..., None], self.tokenizer.stride
-        # The decoder looks across the front, so it needs something plausible there. The first code will do.
-        pixels = self.tokenizer.decode(codes.where(drawn, codes[:, :1, :1, :1]))
-        visible = drawn.repeat_interleave(stride, 1).repeat_interleave(stride, 2)
-        return [to_image(clip) for clip in pixels.where(visible, UNDRAWN)]

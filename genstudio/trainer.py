@@ -7,7 +7,8 @@ from typing import Any
 from genstudio.config import parse
 from genstudio.errors import StudioError
 from genstudio.evaluation.report import evaluate
-from genstudio.files.runs import read_metrics
+from genstudio.files.runs import RUN, read_metrics
+from genstudio.files.store import read_json
 from genstudio.progress import say
 from genstudio.training.job import Job
 from genstudio.training.launch import launch
@@ -28,6 +29,7 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     size: int | tuple[int, int] | None = None,
+    frames: int | None = None,
     tokenizer: str | Path | None = None,
     init: str | Path | None = None,
     save_every: int | None = None,
@@ -38,9 +40,8 @@ def train(
     `set` holds "key=value" changes to the recipe. The same call again resumes the run; a larger budget extends it.
     """
     names = {"data": data, "out": out, "config": config, "tokenizer": tokenizer, "init": init}
-    return train_job(
-        make_job(kind=kind, set=set, minutes=minutes, steps=steps, size=size, save_every=save_every, **names), nproc
-    )
+    numbers = {"minutes": minutes, "steps": steps, "size": size, "frames": frames, "save_every": save_every}
+    return train_job(make_job(kind=kind, set=set, **numbers, **names), nproc)
 
 
 def make_job(**fields: Any) -> Job:
@@ -59,6 +60,7 @@ def train_job(job: Job, nproc: int = 1) -> Path:
         launch(job, nproc)
     minutes = max((row["seconds"] for row in read_metrics(out)), default=0) / 60
     samples = min(MOST_SAMPLES, max(FEWEST_SAMPLES, round(SAMPLES_PER_MINUTE * minutes)))
+    samples = max(FEWEST_SAMPLES // 4, samples // read_json(out / RUN)["recipe"]["data"]["clip_frames"])
     report = evaluate(Path(job.data).expanduser(), out, samples=samples)
     for line in report.lines():
         say(line)

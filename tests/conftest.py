@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import TINY, write_shapes
+from support import TINY, write_shapes, write_slides
 
 import genstudio
 from genstudio import cli
@@ -29,6 +29,20 @@ def shapes(tmp_path_factory):
 def tiny(shapes, tmp_path_factory):
     """A finished `train all` on the shapes. Tests copy it before they change it."""
     return genstudio.train("all", shapes, tmp_path_factory.mktemp("tiny") / "model", steps=150, set=TINY)
+
+
+@pytest.fixture(scope="session")
+def slides(tmp_path_factory):
+    return write_slides(tmp_path_factory.mktemp("slides"))
+
+
+@pytest.fixture(scope="session")
+def moving(slides, tmp_path_factory):
+    """A finished `train all` on the sliding squares, which are clips and pictures together."""
+    changes = [*TINY, "generator.batch_size=4", "masked=0.3", "sketched=0.3", "generator.steps=400"]
+    return genstudio.train(
+        "all", slides, tmp_path_factory.mktemp("moving") / "model", frames=4, set=["steps=150", *changes]
+    )
 
 
 @pytest.fixture(scope="session")

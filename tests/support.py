@@ -3,12 +3,16 @@
 import io
 import json
 import time
+from fractions import Fraction
 
+import av
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from genstudio.models.generator import Generator, GeneratorConfig, GeneratorSpec
+from genstudio.files.saving import encode_frames
+from genstudio.models.generator import Generator
+from genstudio.models.generator_config import GeneratorConfig, GeneratorSpec
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 170, 60), "blue": (30, 60, 220), "yellow": (240, 200, 20)}
 SMALL = {
@@ -37,6 +41,46 @@ def write_shapes(folder, count=48, size=16):
     return folder
 
 
+def sliding(colour, way, start=0, frames=4):
+    """An 8 px square that moves 4 px a frame through a 32 px picture, at a height that `start` picks."""
+    clip = np.full((frames, 32, 32, 3), 255, np.uint8)
+    for time_, frame in enumerate(clip):
+        left = (12 + (4 if way == "right" else -4) * time_) % 32
+        frame[4 * start : 4 * start + 8, left : left + 8] = COLOURS[colour]
+    return clip
+
+
+def write_slides(folder):
+    """Squares in four colours that slide left or right, as animations, and some of them as pictures too."""
+    for colour in COLOURS:
+        for start in range(7):
+            for way in ("left", "right"):
+                clip = encode_frames(sliding(colour, way, start), "webp", 8)
+                write(folder, {f"{colour}{way}{start}.webp": clip, f"{colour}{way}{start}.txt": f"{colour} {way}"})
+            still = encode_frames(sliding(colour, "left", start, 1), "png", 8)
+            write(folder, {f"{colour}{start}.png": still, f"{colour}{start}.txt": colour})
+    return folder
+
+
+def video(frames, container="mp4", codec="libx264", pixels="yuv420p", rate=8, starts=None, prepare=None):
+    """The bytes of a video file. `starts` are the frames' times in milliseconds."""
+    file = io.BytesIO()
+    with av.open(file, "w", container) as out:
+        stream = out.add_stream(codec, rate)
+        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
+        if starts:
+            stream.codec_context.time_base = Fraction(1, 1000)
+        if prepare:
+            prepare(stream)
+        for number, each in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(each, "rgba" if each.shape[-1] == 4 else "rgb24")
+            if starts:
+                frame.pts, frame.time_base = starts[number], Fraction(1, 1000)
+            out.mux(stream.encode(frame))
+        out.mux(stream.encode())
+    return file.getvalue()
+
+
 def encoded(colour="red", size=(20, 20), kind="PNG"):
     file = io.BytesIO()
     Image.new("RGB", size, colour).save(file, kind)
@@ -60,7 +104,7 @@ def random_generator(rows=4, columns=5, codebooks=((11, 3), (7, 2)), **fields):
     """No weight is zero, so that every path through the network matters."""
     torch.manual_seed(0)
     config = GeneratorConfig(**{"width": 32, "heads": 2, "layers": 4, "text_length": 9, "conv_size": 3, **fields})
-    generator = Generator(GeneratorSpec(config, rows, columns, codebooks, 20, ""))
+    generator = Generator(GeneratorSpec(config, rows, columns, codebooks, 20, "", 2))
     for parameter in generator.parameters():
         torch.nn.init.normal_(parameter, std=parameter.shape[-1] ** -0.5)
     generator.adopt([torch.randn(shape) for shape in codebooks])

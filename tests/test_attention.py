@@ -6,11 +6,13 @@ from hypothesis import strategies as st
 from genstudio.attention.layout import Layout
 from genstudio.attention.order import Grid, Order
 from genstudio.attention.patterns import Pattern, PatternName, layer_patterns
+from genstudio.attention.spread import Spread
+from genstudio.attention.tiles import tiles_of
 
 CPU = torch.device("cpu")
 grids = st.builds(Grid, st.integers(1, 3), st.integers(1, 5), st.integers(1, 5))
 orders = st.builds(Order, st.integers(1, 6), st.integers(1, 30))
-patterns = st.builds(Pattern, st.sampled_from(PatternName.__args__), st.sampled_from([1, 3, 5]))
+patterns = st.builds(Pattern, st.sampled_from(PatternName.__args__), st.sampled_from([1, 3, 5]), span=st.integers(1, 4))
 
 
 def seen(pattern, grid, order, query):
@@ -90,9 +92,34 @@ def test_windows_add_up_to_the_whole_mask(grid, order, pattern, size):
     layout = Layout(grid, order, CPU)
     rebuilt = torch.zeros(layout.size, layout.size, dtype=torch.bool)
     for start, stop in layout.chunks(size):
-        window = layout.window(pattern, start, stop)
+        window = layout.window(pattern, start, stop, layout.size)
         rebuilt[start:stop, torch.arange(stop) if window.picked is None else window.picked] = window.bias == 0
     assert torch.equal(rebuilt, layout.allows(pattern, layout.positions, layout.positions))
+
+
+@given(st.builds(Grid, st.integers(1, 4), st.integers(2, 8), st.integers(2, 8)), orders, patterns)
+def test_tiles_add_up_to_the_whole_mask(grid, order, pattern):
+    layout = Layout(grid, order, CPU)
+    if tiles := tiles_of(layout, pattern, torch.inf):
+        count, rebuilt = len(tiles.bias), torch.zeros(layout.size, layout.size)
+        places = tiles.queries.taken.view(count, -1, 1), tiles.keys.taken.view(count, 1, -1)
+        rebuilt.index_put_(places, (tiles.bias == 0).float(), accumulate=True)
+        assert torch.equal(rebuilt, layout.allows(pattern, layout.positions, layout.positions).float())
+
+
+@given(st.lists(st.integers(0, 5), min_size=1).filter(lambda taken: min(taken) < 5))
+def test_a_spread_has_the_gradient_of_indexing(taken):
+    values, taken = torch.randn(2, 5, 3, requires_grad=True), torch.tensor(taken)
+    weights = torch.randn(2, len(taken), 3) * (taken < 5)[:, None]
+    fast, plain = (each * weights for each in (Spread.of(taken, 5, CPU)(values), values[:, taken.clamp(max=4)]))
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), values) for each in (fast, plain)))
+
+
+@given(orders, patterns)
+def test_a_cache_stops_growing_with_the_clip(order, pattern):
+    long, longer = (Layout(Grid(frames, 3, 4), order, CPU).capacity(pattern) for frames in (60, 120))
+    assert long == longer
 
 
 def test_a_frame_lag_two_above_the_row_lag_gives_the_whole_patch():

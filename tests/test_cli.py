@@ -8,7 +8,8 @@ from PIL import Image
 from support import rows_of
 
 from genstudio.files.store import STARTER
-from genstudio.models.generator import Generator, GeneratorSpec
+from genstudio.models.generator import Generator
+from genstudio.models.generator_config import GeneratorSpec
 from genstudio.training.recipes import RECIPES, build_recipe, bundled_names, read_recipe
 
 
@@ -143,7 +144,7 @@ def test_the_reference_recipes_are_what_they_claim():
         (["--set", "width=100"], "multiple of 8"),
         (["--set", "batch_size=0"], "batch_size"),
         (["--config", "nowhere"], "reference-raster"),
-        (["--config", "reference-video"], "only still pictures"),
+        (["--config", "reference-video"], "no captioned clip"),
         (["--steps", 3, "--minutes", 3], "not both"),
         (["--minutes", 0], "minutes"),
         (["--size", 30], "does not divide"),

@@ -5,9 +5,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import random_generator
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from genstudio.attention.patterns import PatternName
 from genstudio.models import stream
+from genstudio.models.conditions import FREE, Given
 from genstudio.sampling import sampler
 from genstudio.sampling.choice import Noise, choose, guide
 from genstudio.sampling.packing import pack
@@ -42,7 +44,7 @@ def recorded_draw(monkeypatch, generator, *arguments):
     seen, parts = [], len(generator.parts)
     monkeypatch.setattr(sampler, "choose", lambda logits, *rest: seen.append(logits.clone()) or choose(logits, *rest))
     codes = sampler.finish(sampler.draw(generator, *arguments))
-    return generator.layout().to_slots(codes), [torch.cat(seen[part::parts], 1) for part in range(parts)]
+    return generator.layout(codes.shape[1]).to_slots(codes), [torch.cat(seen[part::parts], 1) for part in range(parts)]
 
 
 @every_order
@@ -71,9 +73,53 @@ def test_cached_logits_equal_full_logits(monkeypatch, schedule, order):
     torch.testing.assert_close(cached, logits_of(generator, IDS, slots), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("order", [each for each in ORDERS.values() if "frames" in each], ids=str)
 @every_schedule
-def test_windowed_attention_equals_one_dense_mask(monkeypatch, schedule):
+def test_a_rolling_cache_gives_the_logits_of_the_whole_long_clip(monkeypatch, schedule, order):
+    generator = random_generator(3, 3, schedule=schedule, clock=True, **order)
+    layout = generator.layout(16)
+    assert max(map(layout.capacity, generator.patterns)) < 0.6 * layout.size
+    slots, cached = recorded_draw(monkeypatch, generator, IDS, EMPTY, [1, 2], Settings(guidance=1, min_p=0), 16)
+    torch.testing.assert_close(cached, generator(IDS, slots, generator.plan(16))[0], atol=1e-4, rtol=1e-4)
+
+
+def test_kept_codes_stay_and_are_seen_ahead_as_in_training(monkeypatch):
+    generator = random_generator(frames=2, frame_lag=4, edits=True, sketch="lines")
+    kept = torch.randint(7, (2, 2, 4, 5, 2)).masked_fill(torch.rand(2, 2, 4, 5, 2) < 0.5, FREE)
+    given = Given(kept, torch.randint(256, (2, 2, 8, 10, 1)).byte(), torch.tensor([[True, False], [False, False]]))
+    slots, cached = recorded_draw(monkeypatch, generator, IDS, EMPTY, [1, 2], Settings(guidance=1, min_p=0), 2, given)
+    assert torch.equal(generator.layout().to_grid(slots)[kept != FREE], kept[kept != FREE])
+    torch.testing.assert_close(cached, generator(IDS, slots, generator.plan(), given=given)[0], atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(cached[0][:, 0], logits_of(generator, IDS, slots)[0][:, 0], atol=1e-3)
+    nothing = Given(torch.full_like(kept, FREE), given.sketch, given.sketched & False)
+    assert torch.equal(
+        generator(IDS, slots, generator.plan(), given=nothing)[0][0], logits_of(generator, IDS, slots)[0]
+    )
+
+
+class Largest(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **(options or {}))
+        self.size = max(self.size, result.numel() if torch.is_tensor(result) else 0)
+        return result
+
+
+@pytest.mark.parametrize("schedule", ["nearby", "godiva"])
+def test_sparse_patterns_make_no_array_of_tokens_by_tokens(schedule):
+    generator = random_generator(16, 16, frames=10, frame_lag=3, row_lag=1, schedule=schedule, layers=3, code_width=4)
+    with Largest() as largest:
+        logits_of(generator.requires_grad_(), IDS[:1], random_codes(generator, 1))[0].sum().backward()
+        sampler.finish(sampler.draw(generator, IDS[:1], EMPTY[:1], [1], Settings(guidance=1)))
+    assert largest.size < 2560**2 / 10
+
+
+@pytest.mark.parametrize("worth_tiling", [0, torch.inf], ids=["windows", "tiles"])
+@every_schedule
+def test_sparse_attention_equals_one_dense_mask(monkeypatch, schedule, worth_tiling):
     monkeypatch.setattr(stream, "CHUNK", 7)
+    monkeypatch.setattr(stream, "WORTH_TILING", worth_tiling)
     generator = random_generator(schedule=schedule, frames=3, row_lag=1, frame_lag=3)
     layout, length = generator.layout(), IDS.shape[1]
     q, k, v = torch.randn(3, 2, 2, length + layout.size, 16, requires_grad=True)

@@ -243,7 +243,7 @@ def test_each_skipped_file_has_its_reason_and_only_an_empty_result_fails(export,
     reasons = {
         "cut.jpg": "damaged",
         "empty.png": "not a picture",
-        "clip.mp4": "video",
+        "clip.mp4": "known format",
         "all.zip": "unpack",
         "gone.png": "No such",
         "pipe.png": "regular",

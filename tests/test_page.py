@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import httpx
 import psutil
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 from playwright.sync_api import expect, sync_playwright
 from support import encoded, wait_until, write
 
@@ -81,15 +81,31 @@ def fill(page, prompt, **settings):
         page.get_by_role("button", name="Settings").click()
         page.wait_for_timeout(SETTLE)
     for label, value in settings.items():
-        page.get_by_label(label if label == "Seed" else f"number input for {label}", exact=True).fill(str(value))
+        field = page.get_by_label(label if label == "Seed" else f"number input for {label}", exact=True)
+        field.locator("visible=true").fill(str(value))
         page.wait_for_timeout(SETTLE)
 
 
-def finished(page, count=4):
-    """The PNG files that the gallery shows, once they are ranked."""
+def finished(page, count=4, gallery="#results"):
+    """The files that the gallery shows, once they are ranked."""
     expect(page.get_by_text(re.compile(f"Kept {count} of"))).to_be_visible()
-    expect(page.locator("#results .caption-label")).to_have_count(count)
-    return [httpx.get(image.get_attribute("src")).content for image in page.locator("#results img").all()]
+    expect(page.locator(f"{gallery} .caption-label")).to_have_count(count)
+    return [httpx.get(each.get_attribute("src")).content for each in page.locator(f"{gallery} :is(img, video)").all()]
+
+
+def stroke(page, editor):
+    """Brush a level line through the middle of an editor."""
+    canvas = page.locator(f"{editor} canvas")
+    expect(canvas).to_be_visible()
+    page.wait_for_timeout(3 * SETTLE)
+    canvas.scroll_into_view_if_needed()
+    box = canvas.bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.move(x - 60, y)
+    page.mouse.down()
+    page.mouse.move(x + 60, y, steps=8)
+    page.mouse.up()
+    page.wait_for_timeout(SETTLE)
 
 
 def is_idle(process):
@@ -100,7 +116,7 @@ def is_idle(process):
 
 def test_from_a_prompt_to_a_download_and_back(visit, starter, tmp_path):
     page = visit()
-    expect(page.get_by_label("Seed", exact=True)).to_be_hidden()
+    expect(page.get_by_label("Seed", exact=True).locator("visible=true")).to_have_count(0)
     button(page, "a fox").click()
     expect(page.get_by_label("Prompt", exact=True)).to_have_value("a fox")
     button(page, "Generate").click()
@@ -173,6 +189,40 @@ def test_pictures_fill_in_and_work_ends_on(visit, server, ending):
     assert set(server.folder.glob("outputs/*.png")) == before
 
 
+def test_clips_play_and_a_task_that_the_model_cannot_do_says_why(visit, starter):
+    page = visit()
+    page.get_by_role("tab", name="Video").click()
+    page.wait_for_timeout(SETTLE)
+    page.get_by_label("Clip to draw").fill("a fox moving left")
+    button(page, "Make clips").click()
+    clips = finished(page, gallery="#video-results")
+    seed = int(re.search(r"seed (\d+)", page.locator("#video-results .caption-label").first.inner_text())[1])
+    assert clips[0] == starter.generate("a fox moving left", 1, 1, seed=seed, guidance=1, frames=8)[0].encoded("mp4")
+    page.wait_for_function("document.querySelector('#video-results video').currentTime > 0.2")
+    page.get_by_label("Recolour a clip").click()
+    expect(page.get_by_text("cannot redraw or recolour")).to_be_visible()
+
+
+def test_the_brush_and_the_pad(visit, starter, tmp_path):
+    own = starter.generate("a fox", 1, seed=0)[0].image.resize((700, 700))
+    own.save(tmp_path / "fox.png")
+    page = visit()
+    page.get_by_role("tab", name="Edit").click()
+    page.locator("#edit-file input[type=file]").set_input_files(tmp_path / "fox.png")
+    stroke(page, "#edit-brush")
+    button(page, "Edit").click()
+    edited = Image.open(io.BytesIO(finished(page, gallery="#edit-results")[0]))
+    left, top, right, bottom = ImageChops.difference(edited, own).getbbox()
+    assert edited.size == own.size and 100 < left < 350 < right < 600 and 200 < top < bottom < 500
+
+    page = visit()
+    page.get_by_role("tab", name="Edit").click()
+    page.get_by_role("radio", name="From a sketch").click()
+    stroke(page, "#edit-pad")
+    button(page, "Edit").click()
+    assert "Sketch: " in Image.open(io.BytesIO(finished(page, gallery="#edit-results")[0])).info["parameters"]
+
+
 def test_the_other_tabs(visit, starter, tmp_path):
     page = visit()
     page.get_by_role("tab", name="Tokenizer").click()
@@ -237,7 +287,7 @@ def test_the_queue_is_bounded(server):
     """Last, as it leaves the server busy."""
     events = httpx.get(f"{server.url}/config").json()["dependencies"]
     number = next(event["id"] for event in events if event["api_name"] == "generate")
-    request = {"fn_index": number, "data": ["starter", "a fox", 4, 256, 1, 3, "", 1, 0, 1, 0, []]}
+    request = {"fn_index": number, "data": [0, "starter", "a fox", [], 4, 256, 1, 3, "", 1, 0, 1, 0]}
     with httpx.Client() as client:
         answers = [
             client.post(f"{server.url}/gradio_api/queue/join", json={**request, "session_hash": f"s{place}"})

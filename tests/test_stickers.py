@@ -10,11 +10,13 @@ from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import numpy as np
 import pytest
 from PIL import Image
 from support import write
 
 from genstudio.data import stickers
+from genstudio.data.scan import scan
 
 THINGS = [
     {"label": "red apple", "hexcode": "1", "group": 4, "tags": ["fruit", "red"]},
@@ -64,6 +66,25 @@ def test_stickers_come_with_captions_and_credits(mirror, run, tmp_path):
     assert image.size == (32, 32) and image.getpixel((16, 16)) == (255, 0, 0, 255) and image.getpixel((0, 0))[3] == 0
     assert {"an automobile", "car", "red car"} <= set((tmp_path / "out/noto/automobile.txt").read_text().splitlines())
     assert "Noto Emoji, by Google" in (tmp_path / "out/CREDITS.md").read_text()
+
+
+def test_colours_keep_luma_and_motions_stay_in_view(mirror, run, tmp_path):
+    command = ("data", "stickers", "--styles", "noto", "--size", 64, "--out")
+    assert run(*command, tmp_path / "a", "--colours", 7)[0] == run(*command, tmp_path / "b", "--motions", 8)[0] == 0
+    red, blue = (Image.open(tmp_path / f"a/noto/automobile{name}.png") for name in ("", "-in-blue"))
+    assert (
+        np.abs(np.array(red.convert("L"), int) - blue.convert("L")).max() <= 1
+        and np.argmax(blue.getpixel((32, 32))[:3]) == 2
+    )
+    assert "a blue automobile" in (tmp_path / "a/noto/automobile-in-blue.txt").read_text()
+    assert not list(tmp_path.glob("a/noto/red-apple-*"))
+    items = scan(tmp_path / "b").items
+    assert len(items) == 16 and any("an automobile moving left" in item.captions for item in items)
+    for item in items:
+        with item.footage() as footage:
+            areas = [(np.array(frame)[..., 1] < 128).sum() for frame in footage.frames(8)]
+        assert len(areas) in (8, 16) and min(areas) == areas[0]
+        assert (areas[-1] > 1.5 * areas[0]) == ("growing" in item.source)
 
 
 def test_what_goes_wrong_is_named(mirror, refused, tmp_path):

@@ -91,6 +91,27 @@ def test_a_frame_is_the_same_from_a_png_and_from_a_lossless_clip(tokenizer, kind
     assert torch.equal(tokenizer.encode(clip[None])[:, :1], tokenizer.encode(to_float(picture)[None]))
 
 
+@pytest.mark.parametrize("time_stride", [1, 2, 4])
+def test_clips_encode_causally_and_in_chunks(monkeypatch, time_stride):
+    torch.manual_seed(0)
+    config = TokenizerConfig(time_stride=time_stride, encoder_width=8, decoder_width=8)
+    tokenizer = Tokenizer(TokenizerSpec(config, (8, 8))).eval()
+    for parameter in tokenizer.parameters():
+        torch.nn.init.normal_(parameter, std=parameter[0].numel() ** -0.5)
+    clip = torch.randint(256, (2, 102, 8, 8, 3), dtype=torch.uint8)
+    codes = tokenizer.encode(clip)
+    pixels = tokenizer.decode(codes)
+    assert codes.shape[1] == {1: 102, 2: 52, 4: 27}[time_stride] and tokenizer.round_trip(clip).shape == clip.shape
+    for frames in (1, 3):  # a picture, and a beginning
+        assert torch.equal(tokenizer.encode(clip[:, : tokenizer.pixel_frames(frames)]), codes[:, :frames])
+    torch.testing.assert_close(tokenizer.decode(codes[:, :1]), pixels[:, :1], atol=1e-4, rtol=0)
+    without_past = tokenizer.decode(codes[:, 1:])[:, 1], pixels[:, time_stride + 1]
+    assert torch.allclose(*without_past, atol=1e-4) == (time_stride == 1)
+    monkeypatch.setattr(tokenizer_module, "CHUNK_PIXELS", 1)
+    assert (tokenizer.encode(clip) == codes).float().mean() > 0.999
+    torch.testing.assert_close(tokenizer.decode(codes), pixels, atol=1e-4, rtol=0)
+
+
 def test_the_shape_code_sees_only_luma(tokenizer):
     pixels = to_float(torch.from_numpy(NOISE)[None]) / 2
     tinted = pixels + torch.tensor([0.587, -0.299, 0]) / 2

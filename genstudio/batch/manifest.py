@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from genstudio.errors import StudioError
 from genstudio.files.disk import output_folder, write_whole
+from genstudio.files.saving import Format
 from genstudio.results import Result
 from genstudio.settings import Request
 from genstudio.studio import Studio
@@ -23,10 +24,22 @@ NAME_BYTES = 60
 def request_key(studio: Studio, request: Request, *more: object) -> str:
     """Changes with anything that changes what a request gives."""
     seeds, reranker = studio.seeds(request), studio.reranker and studio.reranker.name
-    facts = [studio.hash, studio.precision, reranker, request.prompt, asdict(request.settings), request.kept]
-    return hashlib.sha256(json.dumps([*facts, seeds.start, seeds.stop, request.varied, *more]).encode()).hexdigest()[
-        :16
+    facts: list[object] = [
+        studio.hash_for(request.inputs),
+        studio.precision,
+        reranker,
+        request.prompt,
+        asdict(request.settings),
     ]
+    facts += [
+        request.kept,
+        seeds.start,
+        seeds.stop,
+        request.varied,
+        request.inputs.frames,
+        studio.given(request.inputs),
+    ]
+    return hashlib.sha256(json.dumps([*facts, *more]).encode()).hexdigest()[:16]
 
 
 def file_stem(text: str) -> str:
@@ -36,7 +49,8 @@ def file_stem(text: str) -> str:
 
 
 class Manifest:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clip_format: Format = "mp4") -> None:
+        self.clip_format = clip_format
         output_folder(folder, "sample")
         self.folder, self.path = folder, folder / MANIFEST
         self._lock = FileLock(folder / ".manifest.lock")
@@ -70,12 +84,15 @@ class Manifest:
             self._catch_up()
             paths, rows = [], []
             for rank, result in enumerate(results, 1):
+                kind = self.clip_format if result.is_clip else "png"
                 if recorded := self._files.get((key, rank)):
                     path = self.folder / recorded
                     if not path.exists():
-                        write_whole(path, result.png())
+                        write_whole(path, result.encoded(kind))
                 else:
-                    path = self._save(f"{file_stem(name or result.prompt)}-{key[:8]}-{rank}", result.png())
+                    path = self._save(
+                        f"{file_stem(name or result.prompt)}-{key[:8]}-{rank}", kind, result.encoded(kind)
+                    )
                     identity = {} if name is None else {"id": name}
                     rows.append({"file": path.name, **identity, **result.record(), "rank": rank, "request": key})
                 paths.append(path)
@@ -84,10 +101,10 @@ class Manifest:
             self._catch_up()
         return paths
 
-    def _save(self, stem: str, content: bytes) -> Path:
+    def _save(self, stem: str, kind: Format, content: bytes) -> Path:
         """Never over another file. The same picture under its name is one whose row a kill cut off."""
         for attempt in itertools.count(1):
-            path = self.folder / (f"{stem}.png" if attempt == 1 else f"{stem}-{attempt}.png")
+            path = self.folder / (f"{stem}.{kind}" if attempt == 1 else f"{stem}-{attempt}.{kind}")
             if not path.exists():
                 write_whole(path, content)
             if path.read_bytes() == content:

@@ -18,7 +18,7 @@ MAX_BYTES = 2**28
 PROMPT_COLUMNS = ("prompt", "prompts", "text", "caption")
 ALIASES = {"n": "count", "negative_prompt": "negative", "topk": "top_k", "topp": "top_p", "guidance_scale": "guidance"}
 SETTINGS = [field.name for field in fields(Settings)]
-NUMBERS = {"count", "candidates", "seed", *SETTINGS} - {"negative"}
+NUMBERS = {"count", "candidates", "seed", "frames", *SETTINGS} - {"negative"}
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,15 @@ def _request(prompt: Any, given: dict[str, Any], usual: Request) -> Request:
     others = {name: values[name] for name in ("count", "candidates", "seed") if name in values}
     if others.get("seed") == -1:  # the run's own seed, which a resumed run can find again
         del others["seed"]
-    return replace(usual, prompt=prompt, settings=settings, **others)
+    inputs = replace(usual.inputs, frames=values.get("frames", usual.inputs.frames))
+    return replace(usual, prompt=prompt, settings=settings, inputs=inputs, **others)
 
 
 def _number(name: str, value: Any) -> Any:
     """A cell as a number. Half the world's spreadsheets write 3,5."""
     if not isinstance(value, str):
         return value
-    whole = name in ("count", "candidates", "seed", "top_k")
+    whole = name in ("count", "candidates", "seed", "top_k", "frames")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", value) and (whole or "," in value):
         raise StudioError(f"{name} {value!r} could be a thousand or a fraction; write it without a thousands separator")
     if whole and re.search(r"[.,]\d+e", value, re.IGNORECASE):

@@ -11,7 +11,8 @@ from genstudio.batch.manifest import Manifest, request_key
 from genstudio.batch.prompts import Entry, PromptList
 from genstudio.errors import StudioError
 from genstudio.files.disk import replacing
-from genstudio.files.pictures import read_picture
+from genstudio.files.footage import first_frame
+from genstudio.files.saving import Format
 from genstudio.files.sheets import contact_sheet
 from genstudio.progress import say, tracked
 from genstudio.settings import Request
@@ -51,16 +52,22 @@ class Outcome:
     shown: list[tuple[int, Path, str]] = field(default_factory=list)  # for the contact sheet: line, file and prompt
 
 
-def sample_one(studio: Studio, request: Request, out: Path) -> list[Path]:
-    key, manifest = request_key(studio, request), Manifest(out)
+def sample_one(studio: Studio, request: Request, out: Path, clip_format: Format) -> list[Path]:
+    key = request_key(studio, request, clip_format)
     for note in studio.notes(request):
         say(note)
-    return manifest.finished(key, request.kept) or manifest.add(key, next(studio.generate_many([request])))
+    stream = studio.stream(request)
+    next(stream)  # the inputs are read by now, so a bad one leaves no folder behind
+    manifest = Manifest(out, clip_format)
+    if paths := manifest.finished(key, studio.count(request)):
+        return paths
+    return manifest.add(key, (deque(stream, maxlen=1)[0].results or [])[0])
 
 
-def sample_list(studio: Studio, prompts: PromptList, usual: Request, seeded: bool, out: Path, shard: Shard) -> Outcome:
+def sample_list(
+    studio: Studio, prompts: PromptList, usual: Request, seeded: bool, manifest: Manifest, shard: Shard
+) -> Outcome:
     """`usual` has the settings for rows without their own; `seeded` says whether the user chose its seed."""
-    manifest = Manifest(out)
     if not seeded:
         usual = replace(usual, seed=manifest.settled_seed(usual.seed or 0))
     return _ListRun(studio, manifest, shard).run(prompts, usual)
@@ -81,7 +88,7 @@ class _ListRun:
             self._show(entry, self.manifest.add(key, results, entry.id))
             self.outcome.drawn += 1
         if shown := self.outcome.shown:
-            sheet = contact_sheet([read_picture(path) for _, path, _ in shown], [prompt for *_, prompt in shown])
+            sheet = contact_sheet([first_frame(path) for _, path, _ in shown], [prompt for *_, prompt in shown])
             with replacing(self.manifest.folder / self.shard.name("contact-sheet", ".jpg")) as scratch:
                 sheet.save(scratch, "JPEG", quality=92)
         return self.outcome
@@ -92,16 +99,16 @@ class _ListRun:
             try:
                 if isinstance(entry.request, str):
                     raise StudioError(entry.request)
-                first = request_key(self.studio, entry.request, entry.id)
+                first = request_key(self.studio, entry.request, self.manifest.clip_format, entry.id)
             except StudioError as error:
                 if self.shard.holds(place):
                     self._fail(entry, str(error))
                 continue
             seen[first] += 1  # a repeated row is a request of its own
-            key = first if seen[first] == 1 else request_key(self.studio, entry.request, entry.id, seen[first])
+            key = first if seen[first] == 1 else request_key(self.studio, entry.request, first, seen[first])
             if not self.shard.holds(place):
                 continue
-            if paths := self.manifest.finished(key, entry.request.kept):
+            if paths := self.manifest.finished(key, self.studio.count(entry.request)):
                 self.outcome.kept += 1
                 self._show(entry, paths)
                 continue

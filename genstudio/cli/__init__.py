@@ -15,7 +15,7 @@ from genstudio.progress import printable, say
 
 app = App(
     name="genstudio",
-    help="Turn text into pictures through discrete tokens, and train the models that do it.",
+    help="Turn text into pictures and clips through discrete tokens, and train the models that do it.",
     version=lambda: version("genstudio"),
     help_format="plaintext",
     default_parameter=Parameter(negative=()),

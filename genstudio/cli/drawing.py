@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from genstudio.errors import StudioError
 from genstudio.progress import say
-from genstudio.settings import Request, Settings
+from genstudio.settings import Inputs, Request, Settings
 
 Model = Annotated[str | None, Parameter(help="A model's folder or Hugging Face id. By default, the starter.")]
 Reranker = Annotated[
@@ -62,15 +62,24 @@ def sample(
     top_p: float = Settings.top_p,
     min_p: float = Settings.min_p,
     varied: bool = False,
+    frames: int | None = None,
+    image: Path | None = None,
+    video: Path | None = None,
+    mask: Path | None = None,
+    sketch: Path | None = None,
+    recolour: Annotated[bool, Parameter(name=["--recolour", "--recolor"])] = False,
+    keep: int | None = None,
+    strength: float = Inputs.strength,
+    format: Literal["mp4", "gif", "webp"] = "mp4",
     reranker: Reranker = None,
     shard: str | None = None,
     device: Device = None,
     precision: Precision = "auto",
 ) -> None:
-    """Draw pictures into a folder, with a row of manifest.jsonl for each.
+    """Draw or edit pictures and clips into a folder, with a row of manifest.jsonl for each.
 
     Args:
-        prompt: What to draw.
+        prompt: What to draw. With a file to work from, it may be left out.
         out: The folder for the pictures. Nothing in it is overwritten.
         prompts: A text, CSV or JSONL file of prompts, or - for standard input. The same command again resumes.
         count: How many pictures to keep for each prompt. By default 4, or all candidates if there are fewer.
@@ -83,15 +92,26 @@ def sample(
         top_p: Choose among the codes that make up this share of the probability.
         min_p: Before guidance, rule out codes with less than this share of the best one's probability.
         varied: Keep different pictures rather than repeats, where they score nearly as well.
+        frames: Draw a clip of this many frames, any given ones included. By default, the video's or the model's own.
+        image: A picture to edit with --mask or --recolour, to animate with --frames, or else to make variations on.
+        video: A clip to edit with --mask or --recolour, or else to go on from.
+        mask: White marks what to redraw. It is scaled to fit, and the rest stays as it is.
+        sketch: A line drawing or label map to follow, or a clip of them.
+        recolour: Keep the shapes, and redraw only the colours.
+        keep: How many frames of --video to go on from. By default all if --frames asks for more, else the first.
+        strength: The share of --image that a variation redraws.
+        format: The kind of file for clips.
         shard: As i/n, do only every n-th of the prompts. Shards can share a folder.
     """
-    if (prompt is None) == (prompts is None):
+    inputs = Inputs(frames, image, video, mask, sketch, recolour, keep, strength)
+    if (prompt is None) == (prompts is None) and (prompts or not inputs.files):
         raise StudioError("give either a prompt, in quotes, or --prompts FILE")
     if shard and not prompts:
         raise StudioError("--shard divides the prompts of --prompts FILE")
     settings = Settings(guidance, negative, temperature, top_k, top_p, min_p)
-    request = Request("each row's own" if prompt is None else prompt, count, candidates, seed, settings, varied)
+    request = Request("each row's own" if prompts else prompt or "", count, candidates, seed, settings, varied, inputs)
 
+    from genstudio.batch.manifest import Manifest
     from genstudio.batch.prompts import PromptList
     from genstudio.batch.run import Shard, sample_list, sample_one
     from genstudio.studio import Studio
@@ -99,9 +119,11 @@ def sample(
     part, listed = Shard.parse(shard or "1/1"), None if prompts is None else PromptList(prompts)
     studio = Studio.load(model, reranker=reranker, device=device, precision=precision)
     if listed is None:
-        print(*sample_one(studio, request, out), sep="\n")
+        print(*sample_one(studio, request, out, format), sep="\n")
         return
-    outcome = sample_list(studio, listed, request, seed not in (None, -1), out, part)
+    if reason := studio.why_not(inputs):
+        raise StudioError(reason)
+    outcome = sample_list(studio, listed, request, seed not in (None, -1), Manifest(out, format), part)
     say(
         f"Drew {outcome.drawn:,} prompts into {out}"
         + (f"; {outcome.kept:,} were there already." if outcome.kept else ".")

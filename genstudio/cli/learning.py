@@ -11,10 +11,10 @@ from cyclopts import Parameter
 from genstudio.cli.drawing import Changes, Model, Reranker
 from genstudio.errors import StudioError
 from genstudio.progress import printable, say
-from genstudio.settings import Settings
+from genstudio.settings import MAX_FRAMES, USUAL_FPS, Settings
 
 Data = Annotated[
-    Path, Parameter(help="A folder of pictures in any common layout, or one tar, Parquet or picture file.")
+    Path, Parameter(help="A folder of pictures or clips in any common layout, or one such file, tar or Parquet.")
 ]
 Json = Annotated[bool, Parameter(help="Print JSON.")]
 Column = Annotated[str | None, Parameter(help="The column that holds the captions, where several could.")]
@@ -43,6 +43,7 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     size: str | None = None,
+    frames: int | None = None,
     tokenizer: str | None = None,
     init: str | None = None,
     caption_column: Column = None,
@@ -51,7 +52,7 @@ def train(
     dry_run: bool = False,
     json: Json = False,
 ) -> None:
-    """Train a model on your own pictures. The same command again resumes, and a larger budget extends.
+    """Train a model on your own pictures or clips. The same command again resumes, and a larger budget extends.
 
     Args:
         kind: What to train. 'all' gives a tokenizer, a scorer and a generator in one folder.
@@ -60,6 +61,7 @@ def train(
         minutes: The time to train for; 10 unless a recipe says otherwise.
         steps: The steps to train each model for, in place of --minutes.
         size: The pictures' side in pixels, or WIDTHxHEIGHT.
+        frames: The frames of a clip to train on at a time. By default 8 if the data is mostly clips, else 1.
         tokenizer: The tokenizer that a generator learns on. By default, the starter's.
         init: A model to start from: a folder, a Hugging Face id, or 'starter'.
         nproc: Train with DeepSpeed in this many processes.
@@ -73,7 +75,8 @@ def train(
 
     changes = (*set, f"data.caption_column={dumps(caption_column, ensure_ascii=False)}") if caption_column else set
     sources = {"data": data, "out": out, "config": config, "tokenizer": tokenizer, "init": init}
-    job = make_job(kind=kind, set=changes, minutes=minutes, steps=steps, size=sides, save_every=save_every, **sources)
+    numbers = {"minutes": minutes, "steps": steps, "size": sides, "frames": frames, "save_every": save_every}
+    job = make_job(kind=kind, set=changes, **numbers, **sources)
     if dry_run:
         rows = estimate(job, max(1, nproc))
         _report(rows, (line for row in rows for line in describe(row)), json)
@@ -118,10 +121,10 @@ def evaluate(
 
 
 def reconstruct(data: Data, /, *, out: Path, tokenizer: str | None = None, json: Json = False) -> None:
-    """Send pictures through a tokenizer and back, to see what its codes keep.
+    """Send pictures and clips through a tokenizer and back, to see what its codes keep.
 
     Args:
-        out: The folder to write: a/x.jpg comes back as a/x.png in it, at the same size.
+        out: The folder to write: a/x.jpg comes back as a/x.png in it, at the same size, and a clip as MP4.
         tokenizer: A tokenizer's or a generator's folder. By default, the starter's.
     """
     from genstudio.models.tokenizer import Tokenizer
@@ -130,7 +133,9 @@ def reconstruct(data: Data, /, *, out: Path, tokenizer: str | None = None, json:
     summary = send(data, Tokenizer.load(tokenizer), out)
     skipped = [f"skipped {each['source']}: {each['reason']}" for each in summary["skipped"]]
     _report(
-        summary, [*skipped, f"Wrote {summary['pictures']:,} pictures to {out}; mean PSNR {summary['psnr']} dB."], json
+        summary,
+        [*skipped, f"Wrote {summary['pictures'] + summary['clips']:,} files to {out}; mean PSNR {summary['psnr']} dB."],
+        json,
     )
 
 
@@ -142,6 +147,8 @@ def inspect(
     size: str = "64",
     fit: Literal["crop", "pad", "native"] = "crop",
     alpha: bool = False,
+    frames: int = 1,
+    fps: float = USUAL_FPS,
     caption_column: Column = None,
     json: Json = False,
 ) -> None:
@@ -152,14 +159,18 @@ def inspect(
         size: The side in pixels to prepare pictures at, or WIDTHxHEIGHT.
         fit: Crop the centre, pad with white, or add crops at the pictures' own resolution.
         alpha: Keep transparency, as an RGBA tokenizer does.
+        frames: As in training. Above 1, a folder of numbered pictures that follow on from each other is one clip.
+        fps: The frames a second at which clips are read.
     """
     height, width = _size(size)
+    if not (0.01 <= fps <= 240 and 1 <= frames <= MAX_FRAMES):
+        raise StudioError(f"--fps must be from 0.01 to 240, and --frames from 1 to {MAX_FRAMES}")
 
     from genstudio.data.inspect import describe
     from genstudio.data.inspect import inspect as look
     from genstudio.data.prepare import Preparation
 
-    summary = look(data, Preparation(height, width, 4 if alpha else 3, fit), caption_column, export)
+    summary = look(data, Preparation(height, width, 4 if alpha else 3, fit, fps=fps), caption_column, export, frames)
     _report(summary, describe(summary), json)
 
 
@@ -169,6 +180,8 @@ def stickers(
     size: int = 64,
     styles: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     groups: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    colours: int = 0,
+    motions: int = 0,
 ) -> None:
     """Download openly licensed emoji art, and render it as a captioned practice set.
 
@@ -177,7 +190,9 @@ def stickers(
         size: The stickers' side in pixels.
         styles: Any of twemoji, noto, fluent, emojione, blob and firefox, with commas between. By default, all.
         groups: Any of smileys, nature, food, travel, activities and objects. By default, all.
+        colours: Also write each sticker in this many other colours, of 7.
+        motions: Write clips in place of pictures, with this many of the 8 motions for each thing.
     """
     from genstudio.data.stickers import make_stickers
 
-    say(f"Wrote {make_stickers(out, size, styles, groups):,} stickers to {out}.")
+    say(f"Wrote {make_stickers(out, size, styles, groups, colours, motions):,} files to {out}.")

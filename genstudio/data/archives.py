@@ -14,10 +14,10 @@ from genstudio.data.columns import caption_column, captions_in
 from genstudio.data.items import Item, Scan, is_clutter, stamp_of
 from genstudio.data.sidecars import MAX_SIDECAR_BYTES, Sidecars
 from genstudio.errors import StudioError, one_line
-from genstudio.files.pictures import SUFFIXES
+from genstudio.files.footage import SUFFIXES
 
 MAX_MEMBER_BYTES = 2**30
-PICTURE_COLUMNS = ("image", "jpg", "jpeg", "png", "webp", "img")
+PICTURE_COLUMNS = ("image", "jpg", "jpeg", "png", "webp", "img", "video", "mp4", "gif")
 
 
 def tar_items(path: Path, source: str, scan: Scan) -> Iterator[Item]:

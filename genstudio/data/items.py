@@ -2,23 +2,41 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
 from genstudio.errors import StudioError
+from genstudio.files.footage import Footage, Opener, open_footage, sequence_footage
+from genstudio.files.sketches import SketchKind
+from genstudio.files.videos import VIDEO_SUFFIXES
 
 
 @dataclass(slots=True)
 class Item:
     source: str  # unique in its dataset: a relative path, with the member or row where the file holds many
     stamp: str  # changes whenever the picture may have
-    open: Callable[[], IO[bytes]]
+    open: Opener
     captions: tuple[str, ...] = ()
     repeats: int = 1
     layout: str = "uncaptioned"  # where its captions came from
     container: str | None = None  # the tar or Parquet file that holds it
+    frames: tuple["Item", ...] = ()  # if it is a folder of frames
+    sketch: "Item | None" = None
+
+    @property
+    def is_video(self) -> bool:
+        """By its name."""
+        return os.path.splitext(self.source)[1].lower() in VIDEO_SUFFIXES  # noqa: PTH122
+
+    @contextmanager
+    def footage(self) -> Iterator[Footage]:
+        if self.frames:
+            yield sequence_footage([frame.open for frame in self.frames])
+        else:
+            with self.open() as file, open_footage(file) as footage:
+                yield footage
 
 
 @dataclass
@@ -27,12 +45,15 @@ class Scan:
     items: list[Item] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by source
     caption_problem: str | None = None  # stops whatever needs captions, and nothing else
+    sequences: list[Item] = field(default_factory=list)  # folders of `items` that may be clips; see `with_sequences`
+    items_as_clips: list[Item] = field(default_factory=list)
+    sketch_kinds: set[SketchKind] = field(default_factory=set)
 
     def nothing_readable(self, skipped: dict[str, str]) -> StudioError:
         example = next(
             (f"; {len(skipped):,} skipped, such as {name}: {reason}" for name, reason in skipped.items()), ""
         )
-        return StudioError(f"found no readable picture in {self.root}{example}")
+        return StudioError(f"found no readable picture or clip in {self.root}{example}")
 
     def require_captions(self, items: list[Item]) -> None:
         if self.caption_problem:

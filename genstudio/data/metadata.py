@@ -17,7 +17,7 @@ from genstudio.errors import StudioError, one_line
 from genstudio.files.disk import read_text
 from genstudio.files.tables import Row, column_name, csv_rows, jsonl_rows
 
-FILE_COLUMNS = ("file_name", "filename", "file", "image", "image_path", "file_path", "path")
+FILE_COLUMNS = ("file_name", "filename", "file", "image", "video", "image_path", "video_path", "file_path", "path")
 
 
 def _folded(name: str) -> str:
@@ -27,12 +27,12 @@ def _folded(name: str) -> str:
 class Listed:
     """Gives captions to the loose pictures of a scan. A sidecar wins over any list."""
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, sequences: Iterable[Item]) -> None:
         self.scan = scan
         self.folders: set[str] = set()  # those that a list speaks for; their names are then no classes
         self._by_name: dict[str, list[Item]] = defaultdict(list)
         self._by_path: dict[str, list[Item]] = defaultdict(list)
-        for item in scan.items:
+        for item in (*scan.items, *sequences):
             if item.container is None:
                 self._by_name[_folded(posixpath.basename(item.source))].append(item)
                 self._by_path[_folded(item.source)].append(item)

@@ -1,4 +1,4 @@
-"""Find the pictures of a dataset and their captions, whatever its layout."""
+"""Find the pictures and clips of a dataset and their captions, whatever its layout."""
 
 import os
 import posixpath
@@ -7,18 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 from genstudio.data.archives import parquet_items, tar_items
 from genstudio.data.items import Item, Scan, is_clutter, stamp_of
 from genstudio.data.metadata import Listed
+from genstudio.data.pairs import pair_sketches
+from genstudio.data.sequences import find_sequences, replaced
 from genstudio.data.sidecars import MAX_SIDECAR_BYTES, Sidecars, folder_class
 from genstudio.errors import StudioError
 from genstudio.files.disk import OUTPUT_MARKER
-from genstudio.files.pictures import SUFFIXES
+from genstudio.files.footage import SUFFIXES, open_file
 
 UNREAD = {
-    **dict.fromkeys((".mp4", ".webm", ".mkv", ".avi", ".mov", ".m4v"), "it is a video, and only pictures are read"),
+    **dict.fromkeys((".flv", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv"), "convert it to MP4 first"),
     **dict.fromkeys((".zip", ".gz", ".tgz", ".7z", ".rar", ".xz", ".zst"), "it is compressed; unpack it first"),
     **dict.fromkeys(
         (".svg", ".psd", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"), "convert it to PNG or JPEG first"
@@ -29,7 +30,7 @@ TABLES = (".csv", ".tsv", ".jsonl")
 
 
 def scan(data: Path, exclude: Path | None = None, caption_column: str | None = None) -> Scan:
-    """`data` is a folder, or a single picture, tar or Parquet file. No picture is decoded."""
+    """`data` is a folder, or a single picture, clip, tar or Parquet file. Nothing is decoded."""
     if not data.exists():
         raise StudioError(f"there is no data at {data}")
     if exclude is not None and exclude.resolve() == data.resolve():
@@ -40,15 +41,33 @@ def scan(data: Path, exclude: Path | None = None, caption_column: str | None = N
             lists += _read_folder(found, folder, prefix, names, names, caption_column)
     else:
         _read_folder(found, data.parent, "", [data.name], [path.name for path in data.parent.iterdir()], caption_column)
-    listed = Listed(found) if lists else None
+    sequences = find_sequences(found.items)
+    _caption_sequences(found, sequences)
+    listed = Listed(found, sequences.values()) if lists else None
     for path, source in lists:
         assert listed
         if path.suffix.lower() == ".json":
             listed.read_coco(path, source)
         else:
             listed.read_table(path, source, caption_column, required=path.stem.lower() == "metadata")
+    uncaptioned = [each for each in sequences.values() if not any(frame.captions for frame in each.frames)]
+    found.items = replaced(found.items, [each for each in uncaptioned if each.captions])
+    found.sequences = [each for each in uncaptioned if not each.captions]
+    pair_sketches(found)
     _caption_by_folder(found, listed.folders if listed else set())
     return found
+
+
+def _caption_sequences(found: Scan, sequences: dict[str, Item]) -> None:
+    """From `x.txt` beside the folder `x`, or `caption.txt` in it."""
+    beside: dict[str, Sidecars] = {}
+    for source, sequence in sequences.items():
+        for folder, stem in (posixpath.split(source), (source, "caption")):
+            if folder not in beside:
+                names = [path.name for path in (found.root / folder).iterdir()]
+                read = partial(_read_sidecar, found.root / folder)
+                beside[folder] = Sidecars(names, read, found, folder and f"{folder}/")
+            beside[folder].caption(sequence, [stem])
 
 
 def _walk(found: Scan, exclude: Path | None) -> Iterator[tuple[Path, str, list[str]]]:
@@ -76,18 +95,13 @@ def _read_folder(
     found: Scan, folder: Path, prefix: str, names: list[str], beside: list[str], column: str | None
 ) -> list[tuple[Path, str]]:
     """Add the items in `names`, and give the files among them that may list captions."""
-
-    def read_sidecar(name: str) -> bytes:
-        with (folder / name).open("rb") as file:
-            return file.read(min(os.fstat(file.fileno()).st_size, MAX_SIDECAR_BYTES + 1))
-
-    sidecars, lists, base = Sidecars(beside, read_sidecar, found, prefix), [], f"{folder}{os.sep}"
+    sidecars, lists, base = Sidecars(beside, partial(_read_sidecar, folder), found, prefix), [], f"{folder}{os.sep}"
     for name in names:
         (stem, suffix), source = posixpath.splitext(name), prefix + name
         suffix = suffix.lower()
         if suffix in SUFFIXES:
             try:
-                item = Item(source, stamp_of(base + name), partial(_open, base + name))
+                item = Item(source, stamp_of(base + name), partial(open_file, base + name))
             except OSError as error:
                 found.skipped[source] = str(error.strerror)
                 continue
@@ -104,8 +118,9 @@ def _read_folder(
     return [(folder / name, prefix + name) for name in lists if name not in sidecars.used]
 
 
-def _open(path: str) -> IO[bytes]:
-    return open(path, "rb")  # noqa: PTH123
+def _read_sidecar(folder: Path, name: str) -> bytes:
+    with (folder / name).open("rb") as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, MAX_SIDECAR_BYTES + 1))
 
 
 def _caption_by_folder(found: Scan, listed: set[str]) -> None:
@@ -120,3 +135,7 @@ def _caption_by_folder(found: Scan, listed: set[str]) -> None:
             item.repeats = repeats
             if name and item.layout == "uncaptioned" and folder not in listed:
                 item.captions, item.layout = (name,), "class folders"
+    for sequence in found.sequences:  # in `walking/take1/`, the class is the folder around the frames' own
+        name, sequence.repeats = folder_class(posixpath.dirname(sequence.source), numbered)
+        sequence.captions = (name,) if name else sequence.frames[0].captions
+        sequence.layout = "class folders" if sequence.captions else sequence.layout

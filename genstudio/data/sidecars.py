@@ -14,7 +14,7 @@ SIDECARS = (".txt", ".caption", ".json")
 MAX_SIDECAR_BYTES = 2**20
 NO_CLASS = re.compile(
     r"[\d\W_]+|dcim|\d{3}[a-z_]{5}|(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval|data(set)?|images?|imgs?|pictures?"
-    r"|pics|photos?|raw|files|jpe?g|png|shard|part|batch|unlabell?ed)([\d\W_]|set|data|images?)*",
+    r"|pics|photos?|videos?|clips?|frames?|raw|files|jpe?g|png|shard|part|batch|unlabell?ed)([\d\W_]|set|data|images?)*",
     re.IGNORECASE,
 )
 

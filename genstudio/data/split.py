@@ -29,8 +29,8 @@ def split(dataset: Dataset, share: float, captioned_only: bool) -> Split:
         held[:] = False
     repeats = np.array([item.repeats for item in dataset.items])
     repeats = repeats // np.gcd.reduce(repeats)
-    rows = np.arange(len(dataset.pixels)).reshape(len(dataset.items), -1)
-    return Split(rows.repeat(repeats * (usable & ~held), axis=0).flatten(), rows[usable & held].flatten())
+    rows = np.arange(len(dataset.pixels))
+    return Split(rows.repeat((repeats * (usable & ~held))[dataset.owners]), rows[(usable & held)[dataset.owners]])
 
 
 def _held_out_items(dataset: Dataset, count: int) -> set[int]:
@@ -45,14 +45,14 @@ def _held_out_items(dataset: Dataset, count: int) -> set[int]:
 
 
 def _copies(dataset: Dataset, items: list[int]) -> dict[int, set[int]]:
-    """The items that look the same as each of `items`, itself among them. A long list is cut short."""
-    found, views = {item: {item} for item in items}, dataset.how.views
+    """The items that begin as each of `items` does, itself among them. A long list is cut short."""
+    found = {item: {item} for item in items}
     if not items:
         return found
-    firsts = np.arange(len(dataset.items)) * views
-    for numbers, distance in distances(dataset.pixels[firsts[items]], dataset.pixels, firsts, 16):
+    firsts, stills = dataset.first_rows, dataset.pixels.stills()
+    for numbers, distance in distances(stills[firsts[items]], stills, firsts, 16):
         near = distance < SAME_PICTURE
         for query in near.any(1).nonzero()[:, 0].tolist():
             if len(found[items[query]]) <= MAX_HELD_OUT * MAX_COPIES:
-                found[items[query]].update((numbers[near[query].numpy()] // views).tolist())
+                found[items[query]].update(dataset.owners[numbers[near[query].numpy()]].tolist())
     return found

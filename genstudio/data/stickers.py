@@ -5,20 +5,25 @@ import hashlib
 import io
 import json
 import os
+import random
 import re
 import tarfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from PIL import Image
 
+from genstudio.data.motions import COLOURS, LAP, MOTIONS, animate, recoloured
 from genstudio.errors import StudioError, one_line
 from genstudio.files.disk import cache_folder, writable_folder, write_whole
+from genstudio.files.saving import encode_frames
 from genstudio.progress import tracked
+from genstudio.settings import USUAL_FPS
 
 
 @dataclass(frozen=True)
@@ -65,27 +70,85 @@ CREDITS = "CREDITS.md"
 RARE_TAG = 3  # a tag on at most this many things names them well enough to be a caption
 
 
-def make_stickers(out: Path, size: int = 64, styles: Sequence[str] = (), groups: Sequence[str] = ()) -> int:
-    """Write `out/STYLE/THING.png` with a sidecar of captions for each, and return how many."""
+def make_stickers(
+    out: Path,
+    size: int = 64,
+    styles: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    colours: int = 0,
+    motions: int = 0,
+) -> int:
+    """Write `out/STYLE/THING.png` with a sidecar of captions for each, and return how many files.
+
+    Each thing also comes in `colours` other colours, or else as clips with `motions` of the motions.
+    """
+    for name, count, most in (("colours", colours, len(COLOURS)), ("motions", motions, len(MOTIONS))):
+        if not 0 <= count <= most:
+            raise StudioError(f"--{name} must be from 0 to {most}, not {count}")
+    if colours and motions:
+        raise StudioError("--colours makes pictures and --motions makes clips; write them to two folders")
     styles, groups = _chosen("style", styles, STYLES), _chosen("group", groups, GROUPS)
     if not 16 <= size <= 1024:
         raise StudioError(f"size must be from 16 to 1024, not {size}")
     if any(writable_folder(out).iterdir()) and not (out / CREDITS).is_file():
         raise StudioError(f"{out} already holds other files; choose a new folder")
     numbers = {GROUPS[group] for group in groups}
-    things = [thing for thing in _read(NAMES, "en/data.json") if thing.get("group") in numbers]
-    captions = write_captions(things, _read(NAMES, "en/shortcodes/github.json"))
-    art = {style: _drawings(_read(STYLES[style], "icons.json")) for style in styles}
+    things = [thing for thing in read_member(NAMES, "en/data.json") if thing.get("group") in numbers]
+    captions = write_captions(things, read_member(NAMES, "en/shortcodes/github.json"))
+    art = {style: _drawings(read_member(STYLES[style], "icons.json")) for style in styles}
     present = [package for style, package in STYLES.items() if style in styles or (out / style).is_dir()]
     credits = "".join(f"- {package.credit}\n" for package in (*present, NAMES))
     write_whole(out / CREDITS, f"# Credits\n\nRendered from SVG, and given captions.\n\n{credits}".encode())
     jobs = [(style, name) for style in styles for name in captions if _key(name) in art[style]]
+    written, rows = 0, []
     for style, name in tracked(jobs, "Rendering stickers"):
-        path = writable_folder(out / style) / re.sub(r"\W+", "-", name).strip("-")
-        render(art[style][_key(name)], size).save(path.with_suffix(".png"))
-        lines = [*captions[name], f"{_with_article(name)}, {style} style"]
-        path.with_suffix(".txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    return len(jobs)
+        path, svg = writable_folder(out / style) / re.sub(r"\W+", "-", name).strip("-"), art[style][_key(name)]
+        if motions:
+            rows += _write_clips(path, svg, name, size, motions)
+            continue
+        sticker = render(svg, size)
+        _write_still(path, sticker, [*captions[name], f"{_with_article(name)}, {style} style"])
+        for colour in (others := _other_colours(name, style, colours, captions)):
+            coloured = f"{colour} {name}"
+            lines = [coloured, _with_article(coloured), f"{_with_article(coloured)}, {style} style", colour]
+            _write_still(path.with_name(f"{path.name}-in-{colour}"), recoloured(sticker, colour), lines)
+        written += 1 + len(others)
+    if motions:
+        write_whole(out / "metadata.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
+    return written + len(rows)
+
+
+def _write_still(path: Path, sticker: Image.Image, captions: list[str]) -> None:
+    sticker.save(path.with_suffix(".png"))
+    path.with_suffix(".txt").write_text("\n".join(captions) + "\n", encoding="utf-8")
+
+
+def _other_colours(name: str, style: str, count: int, names: dict[str, Any]) -> list[str]:
+    """None for a thing whose name has a colour, and none that would make the name of another thing."""
+    if {*COLOURS, "black", "white", "brown", "pink"} & set(name.split()):
+        return []
+    chosen = random.Random(f"{name} {style}").sample(list(COLOURS), count)
+    return [colour for colour in chosen if f"{colour} {name}" not in names]
+
+
+def motions_of(name: str, count: int) -> list[str]:
+    """They are the same in every style, so the other pairs of this thing and a motion stay unseen."""
+    chance = random.Random(name)
+    return sorted(MOTIONS, key=lambda key: chance.expovariate(MOTIONS[key].weight))[:count]
+
+
+def _write_clips(path: Path, svg: str, name: str, size: int, count: int) -> list[dict[str, Any]]:
+    """Gives their rows of the metadata. A few go on for a second lap, to teach how a motion continues."""
+    rows, at_side = [], cache(partial(render, svg))
+    for key in motions_of(name, count):
+        motion, file = MOTIONS[key], path.with_name(f"{path.name}-{key}.webp")
+        laps = 2 if random.Random(f"{path.parent.name}/{file.name}").random() < 0.15 else 1
+        clip = animate(at_side, motion, size, 1 + laps * LAP + (laps > 1))
+        clip[-1, 0, 0] = 255, 255, 255, 255  # or a clip that stands still would be stored as one picture
+        file.write_bytes(encode_frames(clip, "webp", USUAL_FPS))
+        texts = [f"{_with_article(name)} {phrase}" for phrase in motion.phrases]
+        rows.append({"file_name": f"{path.parent.name}/{file.name}", "text": texts, "motion": motion.phrases})
+    return rows
 
 
 def write_captions(things: list[dict[str, Any]], shortcodes: dict[str, Any]) -> dict[str, list[str]]:
@@ -141,7 +204,7 @@ def _drawings(icons: dict[str, Any]) -> dict[str, str]:
     return drawings
 
 
-def _read(package: Package, member: str) -> Any:
+def read_member(package: Package, member: str) -> Any:
     with tarfile.open(_download(package)) as archive:
         return json.load(archive.extractfile(f"package/{member}"))  # type: ignore[arg-type]
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from genstudio.data.nearest import distances, thumbnails
 from genstudio.data.rows import Rows
 from genstudio.data.split import SAME_PICTURE
-from genstudio.models.pixels import to_bytes
 from genstudio.models.tokenizer import Tokenizer
 
 SIDE, SHORTLIST, RATIO = 32, 16, 0.5
@@ -38,7 +37,7 @@ def find_copies(samples: Tensor, table: Rows, training: np.ndarray, tokenizer: T
     verdicts = []
     for sample, apart, shortlist in zip(thumbnails(samples, SIDE), best, rows.numpy(), strict=True):
         pictures = table[shortlist]
-        redrawn = to_bytes(tokenizer.decode(tokenizer.encode(pictures[:1]))).cpu()
+        redrawn = tokenizer.round_trip(pictures[:1])
         near = min(float(apart[0]), float((thumbnails(redrawn, SIDE)[0] - sample).norm()))
         small = thumbnails(pictures, 16)
         different = apart[(small - small[0]).norm(dim=1) >= SAME_PICTURE]

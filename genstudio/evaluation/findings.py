@@ -4,21 +4,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from genstudio.data.dataset import Dataset
 from genstudio.data.split import Split
 from genstudio.evaluation.copies import find_copies
 from genstudio.evaluation.distributions import coverage, frechet_distance
+from genstudio.evaluation.prediction import prediction_psnr
 from genstudio.files.store import STARTER
 from genstudio.models.features import FeatureModel
-from genstudio.models.pixels import to_bytes, to_image
 from genstudio.models.rerankers import Reranker, load_reranker
 from genstudio.models.tokenizer import Tokenizer
 from genstudio.progress import tracked
 from genstudio.quality import measure_tokenizer
-from genstudio.settings import Request, Settings
+from genstudio.results import Result
+from genstudio.settings import Inputs, Request, Settings
 from genstudio.studio import Studio
 
 Figure = tuple[str, str, float, str]  # key, label, value, format
@@ -26,8 +26,8 @@ Figure = tuple[str, str, float, str]  # key, label, value, format
 
 @dataclass(frozen=True)
 class Pair:
-    left: Image.Image
-    right: Image.Image
+    left: Tensor  # bytes, [T, H, W, C]
+    right: Tensor
     label: str
     detail: str = ""
     flagged: bool = False
@@ -47,15 +47,18 @@ def _some(rows: np.ndarray, count: int) -> np.ndarray:
 
 def judge_tokenizer(findings: Findings, tokenizer: Tokenizer, dataset: Dataset, split: Split) -> None:
     which = "held-out" if len(split.held_out) else "training"
-    rows = _some(split.held_out if len(split.held_out) else np.unique(split.training), 256)
+    rows = _some(
+        split.held_out if len(split.held_out) else np.unique(split.training), max(16, 256 // dataset.pixels.frames)
+    )
+    which += " clips" if dataset.pixels.lengths[rows].max() > 1 else " pictures"
     labels = {"psnr": ("PSNR", "{:.2f} dB"), "ssim": ("SSIM", "{:.3f}"), "usage": ("Codes in use", "{:.0%}")}
     labels["colour_usage"] = "Colour codes in use", "{:.0%}"
     for key, value in measure_tokenizer(tokenizer, (chunk for _, chunk in dataset.pixels.chunks(rows))).items():
-        findings.figures.append((key, f"{labels[key][0]}, on {len(rows)} {which} pictures", value, labels[key][1]))
+        findings.figures.append((key, f"{labels[key][0]}, on {len(rows)} {which}", value, labels[key][1]))
     before = dataset.pixels[rows[:24]]
-    after = [tokenizer.decode(tokenizer.encode(clip[None]))[0] for clip in before]
-    findings.galleries[f"The tokenizer: {which} pictures, before and after"] = [
-        Pair(to_image(left), to_image(right), dataset.item(row).source)
+    after = [tokenizer.round_trip(clip[None])[0] for clip in before]
+    findings.galleries[f"The tokenizer: {which}, before and after"] = [
+        Pair(left, right, dataset.item(row).source)
         for left, right, row in zip(before, after, rows.tolist(), strict=False)
     ]
 
@@ -69,42 +72,26 @@ def judge_generator(
     features: str | None,
     settings: Settings,
 ) -> None:
-    """Draws one unranked sample for the captions of `count` training pictures."""
+    """Draws one unranked sample for the captions of `count` training pictures, or clips if it draws those."""
     training = np.unique(split.training)
     captioned = np.array([row for row in training.tolist() if dataset.item(row).captions])
-    rows = np.resize(_some(captioned, count), count)
+    rows = np.resize(_some(dataset.clips_among(captioned), count), count)
+    real, continues = dataset.pixels[rows], studio.generator.config.first_frame == "given"
     prompts = [dataset.item(row).captions[0][:2000] for row in rows.tolist()]
-    requests = (Request(prompt, 1, 1, seed, settings) for seed, prompt in enumerate(prompts))
+    inputs = (Inputs(len(clip), video=clip if continues else None) for clip in real)
+    requests = (Request(prompt, 1, 1, seed, settings, inputs=next(inputs)) for seed, prompt in enumerate(prompts))
     results = [best for (best,) in tracked(studio.generate_many(requests), "Drawing samples", count)]
-    samples, real = torch.stack([result.pixels for result in results]), dataset.pixels[rows]
+    samples = torch.stack([result.pixels for result in results])
     findings.facts |= {"samples": count, "guidance": settings.guidance}
 
-    nearest = find_copies(samples, dataset.pixels, training, studio.tokenizer)
-    share = nearest.is_copy.float().mean().item()
-    findings.figures.append(("copies", "Samples that copy a training picture", share, "{:.1%}"))
-    if len(split.held_out):
-        unseen = dataset.pixels[_some(split.held_out, count)]
-        unseen = torch.cat(
-            [to_bytes(studio.tokenizer.decode(studio.tokenizer.encode(some))).cpu() for some in unseen.split(8)]
+    if continues:
+        findings.galleries["Each sample (left) beside the clip whose first frame it was given (right)"] = list(
+            map(Pair, samples, real, prompts)
         )
-        by_chance = find_copies(unseen, dataset.pixels, training, studio.tokenizer).is_copy.float().mean().item()
-        findings.figures.append(("copies_by_chance", "The same test on real held-out pictures", by_chance, "{:.1%}"))
-    if share >= 0.2:
-        findings.remarks.append(
-            "This model has memorised its pictures. More data, or less training, gives more that is new."
-        )
-    findings.galleries["Each sample (left) beside its nearest training picture (right)"] = [
-        Pair(
-            result.image,
-            to_image(dataset.pixels[row[None]][0]),
-            result.prompt,
-            f"{dataset.item(int(row)).source}, distance {apart:.3f}",
-            copied,
-        )
-        for result, row, apart, copied in zip(
-            results, nearest.rows, nearest.distance.tolist(), nearest.is_copy.tolist(), strict=True
-        )
-    ]
+    else:
+        _judge_copies(findings, studio.tokenizer, dataset, split, results)
+    if samples.shape[1] > 1:
+        _judge_prediction(findings, studio, dataset, split, min(count, 64))
 
     if studio.reranker is None:
         findings.remarks.append("There is no CLIP score, as this model has no scorer; name one with --reranker.")
@@ -115,7 +102,12 @@ def judge_generator(
         findings.figures.append(
             ("clip_score", "CLIP score of the samples", float(np.mean([each.score or 0 for each in results])), "{:.3f}")
         )
-        findings.figures.append(("clip_score_real", "CLIP score of the real pictures", on_real, "{:.3f}"))
+        findings.figures.append(("clip_score_real", "CLIP score of the real ones", on_real, "{:.3f}"))
+        if samples.shape[1] > 1 and on_real > 0:
+            matching = findings.figures[-2][2] / on_real
+            findings.figures.append(
+                ("relative_matching", "Relative Matching: the one over the other", matching, "{:.1%}")
+            )
 
     model = FeatureModel(features) if features else studio.reranker or load_reranker(STARTER, studio.tokenizer.device)
     findings.facts["feature_model"] = model.name
@@ -128,5 +120,50 @@ def judge_generator(
         findings.figures.append(("recall", "Recall: real pictures among samples", coverage(true, made), "{:.0%}"))
 
 
+def _judge_copies(
+    findings: Findings, tokenizer: Tokenizer, dataset: Dataset, split: Split, results: list[Result]
+) -> None:
+    """Clips are compared by their first frames."""
+    training, stills = np.unique(split.training), dataset.pixels.stills()
+    nearest = find_copies(torch.stack([result.pixels[:1] for result in results]), stills, training, tokenizer)
+    share = nearest.is_copy.float().mean().item()
+    findings.figures.append(("copies", "Samples that copy a training picture", share, "{:.1%}"))
+    if len(split.held_out):
+        unseen = torch.cat(
+            [tokenizer.round_trip(some) for some in stills[_some(split.held_out, len(results))].split(8)]
+        )
+        by_chance = find_copies(unseen, stills, training, tokenizer).is_copy.float().mean().item()
+        findings.figures.append(("copies_by_chance", "The same test on real held-out pictures", by_chance, "{:.1%}"))
+    if share >= 0.2:
+        findings.remarks.append(
+            "This model has memorised its pictures. More data, or less training, gives more that is new."
+        )
+    findings.galleries["Each sample (left) beside its nearest training picture (right)"] = [
+        Pair(
+            result.pixels,
+            dataset.pixels[row[None]][0],
+            result.prompt,
+            f"{dataset.item(int(row)).source}, distance {apart:.3f}",
+            copied,
+        )
+        for result, row, apart, copied in zip(
+            results, nearest.rows, nearest.distance.tolist(), nearest.is_copy.tolist(), strict=True
+        )
+    ]
+
+
+def _judge_prediction(findings: Findings, studio: Studio, dataset: Dataset, split: Split, count: int) -> None:
+    held_out = split.held_out[dataset.pixels.lengths[split.held_out] > 1]
+    which, rows = ("held-out", held_out) if len(held_out) else ("training", dataset.clips_among(split.training))
+    rows = _some(np.unique(rows), count)
+    labels = {
+        "predicted": f"PSNR of predicted frames, on {len(rows)} {which} clips",
+        "repeated": "PSNR of repeating the last given frame",
+        "repeated_codes": "The same, through the tokenizer",
+    }
+    for key, value in prediction_psnr(studio, dataset, rows).items():
+        findings.figures.append((f"{key}_psnr", labels[key], value, "{:.2f} dB"))
+
+
 def _vectors(model: FeatureModel | Reranker, pixels: Tensor) -> Tensor:
-    return torch.cat([model.picture_vectors(some) for some in pixels.split(32)])
+    return torch.cat([model.picture_vectors(some) for some in pixels.split(max(1, 32 // pixels.shape[1]))])

@@ -1,12 +1,14 @@
 """A report as one HTML file that needs nothing else. Every text from a user is escaped."""
 
 import base64
-import io
 from html import escape
 
+import numpy as np
 from PIL import Image
 
 from genstudio.evaluation.findings import Findings, Pair
+from genstudio.files.saving import encode_frames
+from genstudio.settings import USUAL_FPS
 
 OPENING = '<!doctype html>\n<meta name="generator" content="genstudio">'
 STYLE = """
@@ -30,7 +32,7 @@ def render(title: str, findings: Findings, charts: str, preview: Image.Image | N
             *(f'<p class="remark">{escape(remark)}</p>' for remark in findings.remarks),
             f'<table>{rows}</table><p class="facts">{escape(facts)}</p>',
             f"<h2>Training</h2>{charts}" if charts else "",
-            f"<h2>The last preview</h2>{_image(preview)}" if preview else "",
+            f"<h2>The last preview</h2>{_image(np.asarray(preview)[None])}" if preview else "",
             *(
                 f'<h2>{escape(heading)}</h2><div class="pairs">{"".join(map(_pair, pairs))}</div>'
                 for heading, pairs in findings.galleries.items()
@@ -43,10 +45,11 @@ def _pair(pair: Pair) -> str:
     label, detail = escape(pair.label[:300]), escape(pair.detail)
     caption = f'<span title="{label}">{label}</span><small title="{detail}">{detail}</small>'
     opening, verdict = ('<figure class="copy">', "<b>a copy</b>") if pair.flagged else ("<figure>", "")
-    return f"{opening}{_image(pair.left)}{_image(pair.right)}<figcaption>{caption}{verdict}</figcaption></figure>"
+    images = _image(pair.left.numpy()) + _image(pair.right.numpy())
+    return f"{opening}{images}<figcaption>{caption}{verdict}</figcaption></figure>"
 
 
-def _image(image: Image.Image) -> str:
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=3)
-    return f'<img alt="" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
+def _image(frames: np.ndarray) -> str:
+    return (
+        f'<img alt="" src="data:image/png;base64,{base64.b64encode(encode_frames(frames, "png", USUAL_FPS)).decode()}">'
+    )

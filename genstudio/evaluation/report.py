@@ -18,7 +18,7 @@ from genstudio.files.disk import writable_folder, write_whole
 from genstudio.files.pictures import read_picture
 from genstudio.files.runs import RUN, latest_preview, read_metrics
 from genstudio.models.tokenizer import Tokenizer
-from genstudio.settings import Settings
+from genstudio.settings import USUAL_FPS, Settings
 from genstudio.studio import Studio
 
 REPORT = "report.html"
@@ -70,7 +70,7 @@ def evaluate(
         studio = None if kind == "tokenizer" else Studio.load(folder, reranker=reranker)
         tokenizer = studio.tokenizer if studio else Tokenizer.load(folder)
         dataset, rows = _read(found, tokenizer, studio, options)
-        findings.facts["pictures"] = len(dataset.items)
+        findings.facts |= {"pictures": len(dataset.items) - dataset.clips, "clips": dataset.clips}
         if run and run["data"]["pictures"] != dataset.digest:
             findings.remarks.append(
                 "The model was trained on other pictures than these; copies are sought among these."
@@ -86,13 +86,13 @@ def evaluate(
 
 def _read(found: Scan, tokenizer: Tokenizer, studio: Studio | None, options: dict[str, Any]) -> tuple[Dataset, Split]:
     """The data as the run saw it."""
-    height, width = tokenizer.spec.size
-    if studio:
-        height, width = (
-            side * tokenizer.stride for side in (studio.generator.spec.rows, studio.generator.spec.columns)
-        )
-    how = {key: options[key] for key in ("fit", "crops") if key in options}
-    dataset = load_dataset(found, Preparation(height, width, tokenizer.config.channels, **how))
+    height, width = studio.artist.size if studio else tokenizer.spec.size
+    how: dict[str, Any] = {key: options[key] for key in ("fit", "crops") if key in options}
+    frames = studio.artist.frames if studio else options.get("clip_frames", 1)
+    how["fps"] = studio.artist.fps if studio and frames > 1 else options.get("fps", USUAL_FPS)
+    if studio and studio.generator.config.sketch in found.sketch_kinds:
+        how["sketch"] = studio.generator.config.sketch
+    dataset = load_dataset(found, Preparation(height, width, tokenizer.config.channels, **how), frames)
     # With no record of a run, nothing is known to have been held out.
     return dataset, split(dataset, options.get("held_out", 0), captioned_only=studio is not None)
 

@@ -1,4 +1,4 @@
-"""The `parameters` text chunk, in which image tools keep a picture's settings.
+"""The `parameters` text, in which image tools keep a picture's settings.
 
 It is the prompt, an optional "Negative prompt:" line, then one line of "Key: value" pairs.
 """
@@ -7,10 +7,9 @@ import re
 from pathlib import Path
 
 from genstudio.errors import StudioError
-from genstudio.files.pictures import open_picture
-from genstudio.settings import Request, Settings
+from genstudio.files.saving import read_carried_text
+from genstudio.settings import Inputs, Request, Settings
 
-CHUNK = "parameters"
 NEGATIVE = "Negative prompt:"
 PAIR = re.compile(r'(?:^|,)\s*(\w[\w /-]{0,40}):\s*("[^"]*"|[^,]*)')
 KEYS = {"Guidance": "guidance", "Temperature": "temperature", "Top-k": "top_k", "Top-p": "top_p", "Min-p": "min_p"}
@@ -32,17 +31,18 @@ def parse_parameters(text: str) -> tuple[Request, dict[str, str]]:
     try:
         names = {"CFG scale": "guidance", **KEYS}  # the first is what diffusion tools call it
         numbers = {name: float(pairs[key]) for key, name in names.items() if key in pairs}
-        seed = int(pairs["Seed"])
+        seed, frames = int(pairs["Seed"]), int(pairs["Frames"]) if "Frames" in pairs else None
     except ValueError:
         raise StudioError("its settings hold something that is not a number") from None
-    return Request(prompt, 1, 1, seed, Settings(negative=negative, **numbers)), pairs  # type: ignore[arg-type]
+    if not prompt.strip():
+        raise StudioError("it was made from other files, with no prompt")
+    settings = Settings(negative=negative, **numbers)  # type: ignore[arg-type]
+    return Request(prompt, 1, 1, seed, settings, inputs=Inputs(frames)), pairs
 
 
 def read_parameters(path: Path) -> tuple[Request, dict[str, str]]:
     try:
-        with open_picture(path) as image:
-            text = image.info.get(CHUNK)
-        if not isinstance(text, str):
+        if not (text := read_carried_text(path)):
             raise StudioError("it carries no settings")
         return parse_parameters(text)
     except StudioError as error:

@@ -18,6 +18,10 @@ MAX_PIXELS = 160_000_000
 Fit = Literal["crop", "pad", "native"]
 
 
+class UnknownFormat(StudioError):
+    """The file is no picture, though it may be a video."""
+
+
 @cache
 def _register_formats() -> None:
     import pi_heif
@@ -35,7 +39,7 @@ def open_picture(file: Path | IO[bytes]) -> Image.Image:
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:
-        raise StudioError("it is not a picture in a known format") from None
+        raise UnknownFormat("it is not a picture in a known format") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise StudioError(getattr(error, "strerror", None) or f"it is damaged ({one_line(error)})") from None
     if image.width * image.height > MAX_PIXELS:
@@ -99,12 +103,14 @@ def _to_srgb(image: Image.Image) -> Image.Image:
         return image
 
 
-def fit_picture(image: Image.Image, height: int, width: int, fit: Fit = "crop") -> Image.Image:
+def fit_picture(
+    image: Image.Image, height: int, width: int, fit: Fit = "crop", method: Image.Resampling = Image.Resampling.LANCZOS
+) -> Image.Image:
     """Scale to cover and crop the centre, or scale to fit and pad with white (clear, for RGBA)."""
     if fit == "pad":
         inner = min(width / image.width, height / image.height)
         size = max(1, round(image.width * inner)), max(1, round(image.height * inner))
-        canvas = Image.new(image.mode, (width, height), (255, 255, 255, 0)[: len(image.mode)])
-        canvas.paste(image.resize(size, Image.Resampling.LANCZOS), ((width - size[0]) // 2, (height - size[1]) // 2))
+        canvas = Image.new(image.mode, (width, height), (255, 255, 255, 0) if image.mode == "RGBA" else "white")
+        canvas.paste(image.resize(size, method), ((width - size[0]) // 2, (height - size[1]) // 2))
         return canvas
-    return ImageOps.fit(image, (width, height), Image.Resampling.LANCZOS)
+    return ImageOps.fit(image, (width, height), method)

@@ -6,70 +6,21 @@ another. `forward` does so for a whole stream; the sampler calls the same pieces
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from genstudio.attention.layout import PREVIOUS_FRAME, SAME_FRAME, Layout, layout_of
-from genstudio.attention.order import Grid, Order
-from genstudio.attention.patterns import Pattern, PatternName, ScheduleName, layer_patterns
-from genstudio.config import Config, Count, Depth, Side, Width
+from genstudio.attention.order import Grid
 from genstudio.files import store
+from genstudio.files.sketches import CHANNELS
+from genstudio.models.conditions import FREE, Given, Survey
+from genstudio.models.generator_config import GeneratorConfig, GeneratorSpec
 from genstudio.models.stream import Plan, WholeStream
-from genstudio.models.transformer import Rotation, Transformer, check_heads, norm, rotary, squared_relu
+from genstudio.models.transformer import Rotation, Transformer, norm, rotary, squared_relu
 from genstudio.models.vocabulary import PAD
-
-MAX_SLOTS = 2**18
-
-
-class GeneratorConfig(Config, frozen=True):
-    width: Width = 256
-    layers: Depth = 6
-    heads: Depth = 4
-    mlp_ratio: Annotated[int, msgspec.Meta(ge=1, le=16)] = 4
-    code_width: Width = 48  # of one part's embedding
-    text_length: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 32
-    max_vocabulary: Annotated[int, msgspec.Meta(ge=258, le=2**20)] = 8192
-    padding: Literal["masked", "learned"] = "masked"  # DALL-E learns a padding token for each text position
-    predict_text: bool = False  # DALL-E's text loss
-    frames: Side = 1
-    schedule: ScheduleName | tuple[PatternName, ...] = "dalle"
-    conv_size: Side = 11
-    nearby_size: tuple[Side, Side, Side] = (3, 3, 3)
-    order: Literal["wavefront", "raster"] = "wavefront"
-    row_lag: Side = 2
-    frame_lag: Count | None = None
-
-    def __post_init__(self) -> None:
-        check_heads(self.width, self.heads)
-        if not self.schedule:
-            raise ValueError("schedule names no pattern")
-        if not all(size % 2 for size in (self.conv_size, *self.nearby_size)):
-            raise ValueError("conv_size and nearby_size must be odd, so that they have a centre")
-
-    def patterns(self) -> list[Pattern]:
-        return [Pattern(name, self.conv_size, self.nearby_size) for name in layer_patterns(self.schedule, self.layers)]
-
-    def order_on(self, grid: Grid) -> Order:
-        return Order.raster(grid) if self.order == "raster" else Order.wavefront(grid, self.row_lag, self.frame_lag)
-
-
-class GeneratorSpec(Config, frozen=True):
-    """A generator's `config.json`: its recipe, and what the data and the tokenizer decided."""
-
-    model: GeneratorConfig
-    rows: Side
-    columns: Side
-    codebooks: tuple[tuple[Count, Width], ...]  # for each part, the number of codes and the width of their vectors
-    vocabulary_size: Count
-    tokenizer_hash: str
-
-    def __post_init__(self) -> None:
-        if self.model.frames * self.rows * self.columns > MAX_SLOTS:
-            raise ValueError(f"a generator draws at most {MAX_SLOTS} codes at a time")
 
 
 class Text(NamedTuple):
@@ -122,13 +73,24 @@ class Generator(nn.Module):
         self.embed_text = nn.Embedding(spec.vocabulary_size, width)
         self.embed_text_place = nn.Parameter(0.1 * torch.randn(1 + config.text_length, width))
         self.embed_place = nn.Parameter(0.3 * torch.randn(spec.rows, spec.columns, width))
-        self.surroundings = nn.Linear(self.neighbours * sum(part.width for part in self.parts), width)
+        code_width = sum(part.width for part in self.parts)
+        self.surroundings = nn.Linear(self.neighbours * code_width, width)
         self.transformer = Transformer(width, config.layers, config.heads, config.mlp_ratio)
         if config.padding == "learned":
             self.embed_padding = nn.Parameter(0.5 * torch.randn(1 + config.text_length, width))
         if config.predict_text:
             self.unembed_text = nn.Linear(width, spec.vocabulary_size)
         nn.init.normal_(self.embed_text.weight, std=0.5)
+        self.surveyor = None
+        if config.edits or config.sketch != "none":
+            channels = 0 if config.sketch == "none" else CHANNELS[config.sketch]
+            self.surveyor = Survey(code_width, spec.stride, channels, config.condition_width)
+            self.heed = nn.Linear(config.condition_width, width, bias=False)
+            nn.init.zeros_(self.heed.weight)
+        if config.clock:
+            self.embed_time = nn.Embedding(2 * config.frames, width)
+            nn.init.normal_(self.embed_time.weight[: config.frames], std=0.5)
+            nn.init.zeros_(self.embed_time.weight[config.frames :])
 
     @classmethod
     def load(cls, folder: Path) -> "Generator":
@@ -142,15 +104,17 @@ class Generator(nn.Module):
             centred = codebook.detach() - codebook.detach().mean(0)
             part.codebook[:-1] = centred / centred.square().mean().sqrt()
 
-    def layout(self) -> Layout:
-        grid = Grid(self.config.frames, self.spec.rows, self.spec.columns)
+    def layout(self, frames: int | None = None) -> Layout:
+        """Of the training length, unless `frames` says otherwise."""
+        grid = Grid(frames or self.config.frames, self.spec.rows, self.spec.columns)
         return layout_of(grid, self.config.order_on(grid), self.embed_place.device)
 
-    def plan(self) -> Plan:
-        return Plan(self.layout(), self.patterns)
+    def plan(self, frames: int | None = None) -> Plan:
+        return Plan(self.layout(frames), self.patterns, self.neighbours)
 
-    def rotation(self, positions: Tensor) -> Rotation:
-        return rotary(positions, self.config.width // self.config.heads)
+    def rotation(self, positions: Tensor, text_length: int = 0) -> Rotation:
+        """For so much text, and then slots at `positions`."""
+        return rotary(F.pad(positions, (0, 0, text_length, 0)), self.config.width // self.config.heads)
 
     def read_text(self, ids: Tensor) -> Text:
         """`ids` [B, L] may stop short of the full length only where padding is masked."""
@@ -169,29 +133,60 @@ class Generator(nn.Module):
         """The embedding of each part of `codes` [..., P]."""
         return [part.describe(code) for part, code in zip(self.parts, codes.unbind(-1), strict=True)]
 
-    def slot_inputs(self, described: Tensor, layout: Layout, start: int, stop: int) -> Tensor:
-        """Inputs [B, stop - start, D], from every slot's description and a blank one after them: [B, N + 1, E]."""
-        near = described.index_select(1, layout.neighbours[start:stop, : self.neighbours].flatten())
-        _, y, x = layout.positions[start:stop].unbind(-1)
-        return self.surroundings(near.view(len(near), stop - start, -1)).float() + self.embed_place[y, x]
+    def survey(self, given: Given) -> Tensor | None:
+        """What each position learns of the kept codes and the sketch: [B, T, h, w, condition width]."""
+        if self.surveyor is None:
+            return None
+        kept = given.kept.where(
+            (given.kept == FREE).flatten(2).any(2)[..., None, None, None], FREE
+        )  # else it is the past
+        described = torch.cat(self.describe(kept.where(kept != FREE, self.blank_codes(1, 1))), -1)
+        return self.surveyor(described, (kept != FREE).flatten(2).any(2), given)
+
+    def slot_inputs(self, near: Tensor, positions: Tensor, surveyed: Tensor | None, since: Tensor | int = 0) -> Tensor:
+        """Inputs [B, Q, D] at `positions`, from the descriptions of their neighbours [B, Q · neighbours, E].
+
+        `since` [B, 1] is the time of frame 0, where it is from the middle of a clip.
+        """
+        t, y, x = positions.unbind(-1)
+        inputs = self.surroundings(near.reshape(len(near), len(t), -1)).float() + self.embed_place[y, x]
+        if surveyed is not None:
+            inputs = inputs + self.heed(surveyed)
+        if self.config.clock:  # after the first lap, time goes round; what differs in later laps is learned on top
+            t, lap = t + since, self.config.frames - 1
+            phase = ((t - 1) % lap + 1) * (t > 0)
+            inputs = inputs + self.embed_time(phase) + self.embed_time(phase + lap + 1) * (t > lap)[..., None]
+        return inputs
 
     def forward(
-        self, ids: Tensor, codes: Tensor, plan: Plan, withheld: Tensor | None = None
+        self,
+        ids: Tensor,
+        codes: Tensor,
+        plan: Plan,
+        withheld: Tensor | None = None,
+        given: Given | None = None,
+        since: Tensor | int = 0,
     ) -> tuple[list[Tensor], Tensor | None]:
         """Each part's logits [B, N, K] for `codes` [B, N, P] in slot order, and the text's [B, L, V] if predicted.
 
         Slots marked in `withheld` [B, N] look blank to their neighbours.
         """
         text, length, layout = self.read_text(ids), ids.shape[1], plan.layout
-        described = self.describe(torch.cat([codes, self.blank_codes(len(codes), 1)], 1))
+        described, blank = self.describe(codes), torch.cat(self.describe(self.blank_codes(1, 1)), -1)
         visible = torch.cat(described, -1)
         if withheld is not None:
-            visible = visible[:, -1:].where(F.pad(withheld, (0, 1))[..., None], visible)
-        slots = self.slot_inputs(visible, layout, 0, layout.size) + text.pooled
-        rotation = self.rotation(F.pad(layout.positions, (0, 0, length, 0)))
-        hidden = self.transformer(torch.cat([text.inputs, slots], 1), WholeStream(plan, text.bias), rotation)
-        logits = [
-            part(hidden[:, length:], [earlier[:, :-1] for earlier in described[:index]])
-            for index, part in enumerate(self.parts)
-        ]
+            visible = blank.where(withheld[..., None], visible)
+        surveyed = None if given is None else self.survey(given)
+        near = blank.where(plan.absent, plan.neighbours(visible))
+        slots = self.slot_inputs(near, layout.positions, None if surveyed is None else layout.to_slots(surveyed), since)
+        stream, rotation = torch.cat([text.inputs, slots + text.pooled], 1), self.rotation(layout.positions, length)
+        hidden = self.transformer(stream, WholeStream(plan, text.bias), rotation)
+        logits = [part(hidden[:, length:], described[:index]) for index, part in enumerate(self.parts)]
         return logits, self.unembed_text(hidden[:, :length]) if self.config.predict_text else None
+
+    def grown_from(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The weights of a generator with no time or no conditions, made up to this one's so that it draws alike."""
+        own = self.state_dict()
+        added = {name: own[name] for name in own if name.startswith(("surveyor.", "heed.", "embed_time."))}
+        old, new = weights["surroundings.weight"], own["surroundings.weight"]
+        return added | weights | {"surroundings.weight": F.pad(old, (0, new.shape[1] - old.shape[1]))}

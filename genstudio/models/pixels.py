@@ -5,6 +5,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+LUMA = 0.299, 0.587, 0.114  # of red, green and blue
+
 
 def to_float(pixels: Tensor) -> Tensor:
     """Bytes to -1..1. Floats are taken to be in that range already."""
@@ -31,3 +33,8 @@ def to_image(clip: Tensor) -> Image.Image:
     """The first frame of a clip [T, H, W, C]."""
     frame = clip[0] if clip.dtype == torch.uint8 else to_bytes(clip[0])
     return Image.fromarray(frame.cpu().numpy())
+
+
+def to_images(clip: Tensor) -> list[Image.Image]:
+    """Every frame of a clip [T, H, W, C]."""
+    return [to_image(frame) for frame in clip.split(1)]

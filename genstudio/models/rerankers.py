@@ -22,7 +22,7 @@ class Reranker(Protocol):
     name: str  # tells it from every other
 
     def picture_vectors(self, pixels: Tensor) -> Tensor:
-        """For pixels [B, T, H, W, C]. A clip is the mean of its frames."""
+        """For pixels [B, T, H, W, C]. A clip gives the mean of its frames' vectors, and so of their cosines."""
 
     def text_vectors(self, texts: Sequence[str]) -> Tensor: ...
 
@@ -56,7 +56,7 @@ class PublishedScorer:
                 self.model.get_image_features(**inputs.to(self.model.device, self.model.dtype)).pooler_output
             )
         frames = F.normalize(torch.cat(vectors).float().cpu(), dim=-1)
-        return F.normalize(frames.unflatten(0, pixels.shape[:2]).mean(1), dim=-1)
+        return frames.unflatten(0, pixels.shape[:2]).mean(1)
 
     @torch.no_grad()
     def text_vectors(self, texts: Sequence[str]) -> Tensor:

@@ -71,7 +71,7 @@ class Clip(nn.Module):
             frames = F.interpolate(frames, self.config.size, mode="bilinear", antialias=True)
         features = self.tower(self.embed_patches(frames.to(self.embed_patches.weight.dtype)))
         vectors = self.picture_out(norm(F.avg_pool2d(features, self.config.size // 32).flatten(1)))  # by quadrant
-        return F.normalize(F.normalize(vectors.float(), dim=-1).unflatten(0, pixels.shape[:2]).mean(1), dim=-1)
+        return F.normalize(vectors.float(), dim=-1).unflatten(0, pixels.shape[:2]).mean(1)
 
     def text_vectors(self, ids: Tensor) -> Tensor:
         """Unit vectors [B, D] for ids [B, L]."""

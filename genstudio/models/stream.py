@@ -8,12 +8,16 @@ from torch import Tensor
 
 from genstudio.attention.layout import Layout, Window
 from genstudio.attention.patterns import Pattern
+from genstudio.attention.spread import Spread
+from genstudio.attention.tiles import Tiles, tiles_of
 
-CHUNK = 256  # slots that attend together in training; memory grows with this, not with the square of the stream
+CHUNK = 256  # slots that attend together in training, where a pattern is too wide for tiles
+WORTH_TILING = 0.6  # of the cost of attending in such chunks
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    if q.requires_grad and q.device.type == "cpu":  # the fused kernel's backward pass is slow there
+    # The fused kernel's backward pass is slow on a CPU, and it takes no tiles.
+    if q.ndim > 4 or (q.requires_grad and q.device.type == "cpu"):
         return (q * q.shape[-1] ** -0.5 @ k.mT + bias.to(q.dtype)).softmax(-1) @ v
     return F.scaled_dot_product_attention(q, k, v, bias.to(q.dtype))
 
@@ -43,28 +47,58 @@ def attend_text(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return attention(q, k, v, torch.full((length, length), -torch.inf, device=q.device).triu(1))
 
 
-class Plan:
-    """The windows of a whole stream. It is made once, ahead of training, which keeps it out of compiled graphs."""
+class TileReader:
+    """Attention for every slot at once, tile by tile."""
 
-    def __init__(self, layout: Layout, patterns: Sequence[Pattern]) -> None:
+    def __init__(self, tiles: Tiles, text_bias: Tensor) -> None:
+        self.tiles, (count, queries, _) = tiles, tiles.bias.shape
+        text = text_bias[:, None, None].expand(-1, count, queries, -1)
+        self.bias = torch.cat([text, tiles.bias.expand(len(text), -1, -1, -1)], -1)[:, None]
+
+    def __call__(self, q: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        count, length = len(self.tiles.bias), keys.shape[2] - q.shape[2]
+
+        def tiled(stream: Tensor) -> Tensor:
+            text = stream[:, :, None, :length].expand(-1, -1, count, -1, -1)
+            return torch.cat([text, self.tiles.keys(stream[:, :, length:]).unflatten(2, (count, -1))], 3)
+
+        q = self.tiles.queries(q).unflatten(2, (count, -1))
+        return self.tiles.back(attention(q, tiled(keys), tiled(values), self.bias).flatten(2, 3))
+
+
+class Plan:
+    """What a whole stream reads. It is made once, ahead of training, which keeps it out of compiled graphs."""
+
+    def __init__(self, layout: Layout, patterns: Sequence[Pattern], neighbours: int) -> None:
         chunks = layout.chunks(CHUNK)
-        self.layout = layout
-        self.sizes = [stop - start for start, stop in chunks]
-        self.names = [pattern.name for pattern in patterns]
-        self.windows = {pattern.name: [layout.window(pattern, *chunk) for chunk in chunks] for pattern in patterns}
+        self.layout, self.names = layout, [pattern.name for pattern in patterns]
+        self.neighbours = Spread.of(layout.neighbours[:, :neighbours].cpu(), layout.size, layout.device)
+        self.absent = (layout.neighbours[:, :neighbours] == layout.size).flatten()[:, None]
+        self.reads: dict[str, Tiles | list[Window]] = {}
+        for pattern in set(patterns):
+            dense = min(layout.size / 2, layout.capacity(pattern)) + min(layout.size, CHUNK) / 2
+            self.reads[pattern.name] = tiles_of(layout, pattern, dense * WORTH_TILING) or [
+                layout.window(pattern, *chunk, layout.size) for chunk in chunks
+            ]
 
 
 class WholeStream:
     """Attends for the text and every slot at once, as training does."""
 
     def __init__(self, plan: Plan, text_bias: Tensor) -> None:
-        self.plan, self.length = plan, text_bias.shape[1]
-        self.readers = {name: [Reader(each, text_bias) for each in windows] for name, windows in plan.windows.items()}
+        self.names, self.length = plan.names, text_bias.shape[1]
+        self.readers: dict[str, list[Reader | TileReader]] = {}
+        self.sizes: dict[str, list[int]] = {}
+        for name, reads in plan.reads.items():
+            if isinstance(reads, Tiles):
+                self.readers[name], self.sizes[name] = [TileReader(reads, text_bias)], [plan.layout.size]
+            else:
+                self.readers[name] = [Reader(window, text_bias) for window in reads]
+                self.sizes[name] = [len(window.bias) for window in reads]
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        text, *chunks = q.split([self.length, *self.plan.sizes], dim=2)
+        name = self.names[layer]
+        text, *chunks = q.split([self.length, *self.sizes[name]], dim=2)
         attended = [attend_text(text, k[:, :, : self.length], v[:, :, : self.length])]
-        attended += [
-            read(chunk, k, v) for read, chunk in zip(self.readers[self.plan.names[layer]], chunks, strict=True)
-        ]
+        attended += [read(chunk, k, v) for read, chunk in zip(self.readers[name], chunks, strict=True)]
         return torch.cat(attended, dim=2)

@@ -1,15 +1,17 @@
 """The tokenizer: a discrete VAE from pixels to codes and back.
 
 It cuts patches first and restores them last, so no layer runs at full resolution. Nothing in it looks at a whole
-picture, which is why it takes any size that its stride divides.
+picture, which is why it takes any size that its stride divides. It works frame by frame, as GODIVA's does, or with a
+`time_stride` on groups of frames. Then it is causal, so a clip's first frame has the codes of that picture alone.
 """
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
+import numpy as np
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from PIL import Image
 from torch import Tensor, nn
@@ -19,15 +21,20 @@ from genstudio.errors import StudioError
 from genstudio.files import store
 from genstudio.files.pictures import decode_picture
 from genstudio.hardware import pick_device
-from genstudio.models.pixels import from_image, to_float, to_image
+from genstudio.models.convnet import ConvNet
+from genstudio.models.pixels import LUMA, from_image, to_bytes, to_float, to_image
 from genstudio.models.quantizers import Quantized, Quantizer, QuantizerConfig, build_quantizer
 
 LAPLACE_MARGIN = 0.1  # the logit-Laplace density lives on (0, 1), so DALL-E keeps pixels this far from its ends
 TILE = 256  # the side, in codes, of the pieces in which a large picture is reconstructed
+CHUNK_PIXELS = 2**18  # of one clip, encoded or decoded at a time
+
+Frames = TypeVar("Frames", int, np.ndarray)
 
 
 class TokenizerConfig(Config, frozen=True):
     stride: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
+    time_stride: Annotated[int, msgspec.Meta(ge=1, le=16)] = 1  # frames to a frame of codes, after the first
     channels: Literal[3, 4] = 3
     encoder_width: Annotated[int, msgspec.Meta(ge=2, le=16384)] = 64
     encoder_blocks: Depth = 2
@@ -50,35 +57,10 @@ class TokenizerSpec(Config, frozen=True):
     size: tuple[Side, Side]  # the height and width that it was trained at
 
 
-class Residual(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=1)
-        self.second = nn.Conv2d(width, width, 3, padding=1)
-        nn.init.zeros_(self.second.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(F.silu(self.first(x)))
-
-
-class ConvNet(nn.Module):
-    """[B, h, w, inputs] to [B, h, w, outputs]."""
-
-    def __init__(self, inputs: int, width: int, blocks: int, outputs: int) -> None:
-        super().__init__()
-        self.embed = nn.Linear(inputs, width)
-        self.blocks = nn.Sequential(*(Residual(width) for _ in range(blocks)))
-        self.unembed = nn.Linear(width, outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.embed(x.to(self.embed.weight.dtype))
-        return self.unembed(self.blocks(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)).float()
-
-
 def shape_and_colour(pixels: Tensor) -> list[Tensor]:
     """Luma with any alpha, and two channels of chroma."""
     red, green, blue = pixels[..., :3].split(1, -1)
-    luma = 0.299 * red + 0.587 * green + 0.114 * blue
+    luma = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
     return [torch.cat([luma, pixels[..., 3:]], -1), torch.cat([blue - luma, red - luma], -1)]
 
 
@@ -88,18 +70,18 @@ class Tokenizer(nn.Module):
     def __init__(self, spec: TokenizerSpec) -> None:
         super().__init__()
         self.spec, self.config = spec, spec.model
-        config, area = spec.model, spec.model.stride**2
-        self.stride = config.stride
+        config, area = spec.model, spec.model.stride**2 * spec.model.time_stride
+        self.stride, causal = config.stride, config.time_stride > 1
         self.quantizers: list[Quantizer] = nn.ModuleList(map(build_quantizer, config.quantizers))  # type: ignore[assignment]
         channels = [config.channels] if config.parts == 1 else [config.channels - 2, 2]
         widths = [config.encoder_width, config.encoder_width // 2]
         self.encoders = nn.ModuleList(
-            ConvNet(area * channels[part], widths[part], config.encoder_blocks, quantizer.input_dim)
+            ConvNet(area * channels[part], widths[part], config.encoder_blocks, quantizer.input_dim, causal)
             for part, quantizer in enumerate(self.quantizers)
         )
         outputs = area * config.channels * (2 if config.output == "logit-laplace" else 1)
         inputs = sum(codebook.shape[1] for codebook in self.codebooks)
-        self.decoder = ConvNet(inputs, config.decoder_width, config.decoder_blocks, outputs)
+        self.decoder = ConvNet(inputs, config.decoder_width, config.decoder_blocks, outputs, causal)
 
     @classmethod
     def load(cls, name: str | Path | None = None, device: str | None = None) -> "Tokenizer":
@@ -119,55 +101,77 @@ class Tokenizer(nn.Module):
     def device(self) -> torch.device:
         return self.decoder.embed.weight.device
 
+    def code_frames(self, frames: Frames) -> Frames:
+        """How many frames of codes it takes to hold so many frames."""
+        return 1 - (1 - frames) // self.config.time_stride
+
+    def pixel_frames(self, frames: int) -> int:
+        """How many frames so many frames of codes hold."""
+        return 1 + (frames - 1) * self.config.time_stride
+
     def forward(self, pixels: Tensor, temperature: Tensor | float = 1.0) -> tuple[Tensor, list[Quantized]]:
         """The training pass: the decoder's raw output, and what each quantizer made of its part."""
-        parts = self._quantize(pixels, temperature)
-        grid = (*pixels.shape[:2], pixels.shape[2] // self.stride, pixels.shape[3] // self.stride)
-        return self._render(torch.cat([part.vectors for part in parts], -1).view(*grid, -1)), parts
+        parts = self._quantize(self.grouped(pixels), temperature)
+        output = self._render(torch.cat([part.vectors for part in parts], -1)).flatten(1, 2)
+        return output[:, self.config.time_stride - 1 :][:, : pixels.shape[1]], parts
 
     @torch.no_grad()
     def encode(self, pixels: Tensor) -> Tensor:
-        """Pixels [B, T, H, W, C], as bytes or as floats in -1..1, to codes [B, T, H/stride, W/stride, P]."""
+        """Pixels [B, T, H, W, C], as bytes or floats in -1..1, to codes [B, code_frames(T), H/stride, W/stride, P]."""
         channels, stride = self.config.channels, self.stride
         if pixels.ndim != 5 or pixels.shape[-1] != channels:
             raise StudioError(f"pixels must be [batch, frames, height, width, {channels}], not {list(pixels.shape)}")
         if pixels.dtype != torch.uint8 and not (pixels.is_floating_point() and pixels.abs().max() <= 2):
             raise StudioError("pixels must be uint8, or floats from -1 to 1")
-        batch, frames, height, width, _ = pixels.shape
+        height, width = pixels.shape[2:4]
         if height % stride or width % stride:
             raise StudioError(f"the tokenizer's stride, {stride}, does not divide a picture of {width}×{height}")
-        parts = self._quantize(to_float(pixels.to(self.device)), 1.0)
-        return torch.stack([part.codes for part in parts], -1).view(
-            batch, frames, height // stride, width // stride, -1
-        )
+
+        def work(groups: Tensor) -> Tensor:
+            return torch.stack([part.codes for part in self._quantize(to_float(groups.to(self.device)), 1.0)], -1)
+
+        return torch.cat([*self._in_chunks(work, self.grouped(pixels), height * width, self.config.encoder_blocks)], 1)
 
     @torch.no_grad()
-    def decode(self, codes: Tensor) -> Tensor:
-        """Codes [B, T, h, w, P] to pixels [B, T, H, W, C] in -1..1."""
+    def decode(self, codes: Tensor, as_bytes: bool = False) -> Tensor:
+        """Codes [B, T, h, w, P] to pixels [B, pixel_frames(T), H, W, C], in -1..1 or as bytes on the CPU."""
         if codes.ndim != 5 or codes.shape[-1] != self.config.parts or codes.is_floating_point():
             wanted = f"integers of [batch, frames, rows, columns, {self.config.parts}]"
             raise StudioError(f"codes must be {wanted}, not {codes.dtype} of {list(codes.shape)}")
-        vectors = []
-        for codebook, part in zip(self.codebooks, codes.to(self.device).long().unbind(-1), strict=True):
+        for codebook, part in zip(self.codebooks, codes.unbind(-1), strict=True):
             if part.min() < 0 or part.max() >= len(codebook):
                 raise StudioError(f"a code lies outside this tokenizer's 0 to {len(codebook) - 1}")
-            vectors.append(codebook[part])
-        return self.to_pixels(self._render(torch.cat(vectors, -1))).clamp(-1, 1)
+
+        def work(some: Tensor) -> Tensor:
+            parts = zip(self.codebooks, some.to(self.device).long().unbind(-1), strict=True)
+            pixels = self.to_pixels(self._render(torch.cat([codebook[part] for codebook, part in parts], -1)))
+            return to_bytes(pixels).cpu() if as_bytes else pixels.clamp(-1, 1)
+
+        area = codes.shape[2] * codes.shape[3] * self.stride**2
+        groups = torch.cat([*self._in_chunks(work, codes, area, self.config.decoder_blocks)], 1)
+        return groups.flatten(1, 2)[:, self.config.time_stride - 1 :]
+
+    def round_trip(self, pixels: Tensor) -> Tensor:
+        """Pixels through codes and back, as bytes on the CPU."""
+        return self.decode(self.encode(pixels), as_bytes=True)[:, : pixels.shape[1]]
 
     def reconstruct(self, image: Image.Image) -> Image.Image:
-        """A picture of any size, through codes and back, at the same size. Large ones go in overlapping tiles."""
-        pixels = from_image(decode_picture(image, self.config.channels))
-        _, height, width, _ = pixels.shape
+        """A picture of any size, through codes and back, at the same size."""
+        return to_image(self.reconstruct_clip(from_image(decode_picture(image, self.config.channels))))
+
+    def reconstruct_clip(self, clip: Tensor) -> Tensor:
+        """The same for bytes [T, H, W, C]. Large frames go in overlapping tiles."""
+        _, height, width, _ = clip.shape
         rows, columns = (torch.arange(side + -side % self.stride).clamp(max=side - 1) for side in (height, width))
         tile = TILE * self.stride
         reach = 2 * (self.config.encoder_blocks + self.config.decoder_blocks) * self.stride
-        result = Image.new("RGBA" if self.config.channels == 4 else "RGB", (width, height))
+        result = torch.empty_like(clip)
         for top in range(0, height, tile):
             for left in range(0, width, tile):
                 y, x = max(0, top - reach), max(0, left - reach)
-                piece = pixels[:, rows[y : top + tile + reach, None], columns[x : left + tile + reach]]
-                piece = self.decode(self.encode(piece[None]))[0]
-                result.paste(to_image(piece[:, top - y :, left - x :][:, :tile, :tile]), (left, top))
+                piece = clip[:, rows[y : top + tile + reach, None], columns[x : left + tile + reach]]
+                piece = self.round_trip(piece[None])[0, :, top - y : height - y, left - x : width - x]
+                result[:, top : top + tile, left : left + tile] = piece[:, :tile, :tile]
         return result
 
     def to_pixels(self, output: Tensor) -> Tensor:
@@ -176,16 +180,33 @@ class Tokenizer(nn.Module):
             return output
         return (2 * output[..., : self.config.channels].sigmoid() - 1) / (1 - 2 * LAPLACE_MARGIN)
 
-    def _quantize(self, pixels: Tensor, temperature: Tensor | float) -> list[Quantized]:
-        planes = [pixels] if self.config.parts == 1 else shape_and_colour(pixels)
+    def grouped(self, pixels: Tensor) -> Tensor:
+        """[B, T, time stride, H, W, C]. The first frame fills a group by itself, and the last fills up its own."""
+        size, frames = self.config.time_stride, pixels.shape[1]
+        if size == 1:
+            return pixels[:, :, None]
+        return pixels[
+            :, torch.arange(1 - size, self.pixel_frames(self.code_frames(frames))).clamp(0, frames - 1)
+        ].unflatten(1, (-1, size))
+
+    def _in_chunks(self, work: Callable[[Tensor], Tensor], frames: Tensor, area: int, blocks: int) -> Iterator[Tensor]:
+        """`work` on a few frames of codes at a time, each time with the earlier ones that its blocks reach back to."""
+        reach = blocks * (self.config.time_stride > 1)
+        size = max(1, 4 * reach, CHUNK_PIXELS // (area * self.config.time_stride))
+        for start in range(0, frames.shape[1], size):
+            yield work(frames[:, max(0, start - reach) : start + size])[:, min(start, reach) :]
+
+    def _quantize(self, groups: Tensor, temperature: Tensor | float) -> list[Quantized]:
+        planes = [groups] if self.config.parts == 1 else shape_and_colour(groups)
         parts = []
         for plane, encoder, quantizer in zip(planes, self.encoders, self.quantizers, strict=True):
-            z = encoder(rearrange(plane, "b t (h i) (w j) c -> (b t) h w (i j c)", i=self.stride, j=self.stride))
+            z = encoder(rearrange(plane, "b t k (h i) (w j) c -> b t h w (k i j c)", i=self.stride, j=self.stride))
             with torch.autocast(z.device.type, enabled=False):  # half precision would merge neighbouring codes
-                parts.append(quantizer(z.flatten(1, 2), temperature))
+                vectors, codes, penalty = quantizer(z.flatten(0, 1).flatten(1, 2), temperature)
+            parts.append(Quantized(vectors.reshape(*z.shape[:4], -1), codes.reshape(z.shape[:4]), penalty))
         return parts
 
     def _render(self, vectors: Tensor) -> Tensor:
-        patches = self.decoder(vectors.flatten(0, 1))
-        pattern = "(b t) h w (i j c) -> b t (h i) (w j) c"
-        return rearrange(patches, pattern, b=len(vectors), i=self.stride, j=self.stride)
+        """Groups of frames."""
+        sizes = {"k": self.config.time_stride, "i": self.stride, "j": self.stride}
+        return rearrange(self.decoder(vectors), "b t h w (k i j c) -> b t k (h i) (w j) c", **sizes)

@@ -113,6 +113,10 @@ class Vocabulary:
             return None
         return self._pieces.decode(ids[:limit][-4:]).strip()
 
+    def without_known(self, text: str) -> str:
+        """What is left of `text` for another model, once this one has taken the words that it learned."""
+        return WORD.sub(lambda word: "" if word[0] in self._words else word[0], _normalised(text))
+
     def unknown_words(self, text: str) -> list[str]:
         return [word for word in dict.fromkeys(words_in(text)) if word not in self._words]
 

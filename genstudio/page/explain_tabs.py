@@ -13,7 +13,7 @@ from genstudio.attention.patterns import ScheduleName
 from genstudio.errors import StudioError
 from genstudio.files.pictures import fit_picture, read_picture
 from genstudio.masks import model_masks
-from genstudio.models.pixels import from_image, to_bytes, to_image
+from genstudio.models.pixels import from_image, to_image
 from genstudio.models.tokenizer import Tokenizer
 from genstudio.page.workshop import QUIET, Workshop, message
 from genstudio.quality import psnr
@@ -39,6 +39,7 @@ def tokenizer_tab(shop: Workshop, model: gr.Dropdown) -> None:
         interactive=False,
         buttons=["download"],
         elem_id="through",
+        elem_classes="labelled",
     )
 
     async def show(name: str, path: str | None, multiple: int) -> tuple[Any, str]:
@@ -54,7 +55,7 @@ def _through(tokenizer: Tokenizer, path: Path, multiple: int) -> tuple[list[tupl
     height, width = (side * multiple for side in tokenizer.spec.size)
     before = from_image(fit_picture(read_picture(path, tokenizer.config.channels), height, width, "pad"))[None]
     codes = tokenizer.encode(before)
-    after = to_bytes(tokenizer.decode(codes)).cpu()
+    after = tokenizer.decode(codes, as_bytes=True)
     views = [(to_image(before[0]), "before"), (to_image(after[0]), "after")]
     names = ["shape codes", "colour codes"] if tokenizer.config.parts == 2 else ["codes"]
     for name, part, codebook in zip(names, codes[0, 0].unbind(-1), tokenizer.codebooks, strict=True):
@@ -90,6 +91,7 @@ def masks_tab(shop: Workshop, model: gr.Dropdown, tab: gr.Tab) -> None:
         changes: dict[str, Any] = dict(ORDERS.get(order, {}))  # type: ignore[call-overload]
         if schedule != OWN:  # the video schedules need frames to look back on
             changes |= {"schedule": schedule, "frames": 3 if schedule in ("godiva", "nearby") else 1, "frame_lag": None}
+            changes |= {"clock": False, "first_frame": "drawn"}
         config = msgspec.structs.replace(spec.model, **changes)
         return await shop.compute(model_masks, config, spec.rows, spec.columns, (row, column))
 

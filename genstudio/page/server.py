@@ -18,14 +18,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from genstudio.errors import StudioError
 from genstudio.page.explain_tabs import masks_tab, tokenizer_tab
-from genstudio.page.generate_tab import GenerateTab
+from genstudio.page.generate_tab import GenerateTab, examples
+from genstudio.page.history import History
+from genstudio.page.panel import Panel, usual_guidance
+from genstudio.page.source_tabs import SourceTab
 from genstudio.page.train_tab import Training, train_tab
-from genstudio.page.workshop import Workshop
-from genstudio.settings import Request
+from genstudio.page.workshop import QUIET, Workshop
+from genstudio.settings import Inputs, Request
 from genstudio.studio import Studio
 
 QUEUE = 16  # requests that may wait; more are turned away
-UPLOAD = "64mb"
+UPLOAD = "256mb"
 
 
 def is_loopback(host: str) -> bool:
@@ -54,16 +57,36 @@ class Gate:
 def build_page(shop: Workshop, training: Training | None) -> gr.Blocks:
     with gr.Blocks(title="genstudio", analytics_enabled=False, delete_cache=(3600, 3600)) as page:
         gr.Markdown("## genstudio")
+        model = gr.Dropdown([shop.first], value=shop.first, label="Model", visible="hidden", allow_custom_value=True)
+        history = History(shop)
+        panels = [Panel(shop, model, history, name) for name in ("generate", "video", "edit")]
+
+        def choosing(name: str) -> dict[Any, Any]:
+            """The updates that make this page draw with another of the loaded models."""
+            studio = shop.studio(name)
+            return {
+                model: gr.Dropdown(list(shop.studios), value=name, visible=True),
+                generate.examples: gr.Dataset(samples=examples(studio)),
+                **{panel.guidance: usual_guidance(studio) for panel in panels},
+            }
+
         with gr.Tabs() as tabs:
             with gr.Tab("Pictures", id="generate"):
-                generate = GenerateTab(shop, page)
+                generate = GenerateTab(panels[0], page)
+            with gr.Tab("Video", id="video") as tab:
+                video = SourceTab(panels[1], page, tab, clips=True)
+            with gr.Tab("Edit") as tab:
+                SourceTab(panels[2], page, tab, clips=False)
             with gr.Tab("Tokenizer"):
-                tokenizer_tab(shop, generate.model)
+                tokenizer_tab(shop, model)
             with gr.Tab("Attention") as tab:
-                masks_tab(shop, generate.model, tab)
+                masks_tab(shop, model, tab)
+            follow_model = [model, generate.examples, *(panel.guidance for panel in panels)]
             if training:
                 with gr.Tab("Train"):
-                    train_tab(shop, training, page, tabs, generate)
+                    train_tab(shop, training, page, tabs, choosing, follow_model)
+        generate.connect(page, tabs, video)
+        model.input(choosing, model, follow_model, **QUIET)
     return page.queue(max_size=QUEUE, api_open=False)
 
 
@@ -78,7 +101,7 @@ def serve(model: str | None, host: str, port: int, out: Path, browser: bool, **o
         os.environ.pop("GRADIO_ALLOWED_PATHS", None)
         shop = Workshop(partial(Studio.load, **options), model, out, served)
         # The first pictures prepare the kernels for all later ones.
-        shop.soon(lambda: list(shop.studio(shop.first).stream(Request("a fox"))))
+        shop.soon(lambda: list(shop.studio(shop.first).stream(Request("a fox", inputs=Inputs(1)))))
         training = Training(Path(scratch) / "training.log") if is_loopback(host) else None
         page = build_page(shop, training)
         _, url, _ = page.launch(
@@ -93,6 +116,7 @@ def serve(model: str | None, host: str, port: int, out: Path, browser: bool, **o
             max_file_size=UPLOAD,
             theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
             css_paths=Path(__file__).with_name("style.css"),
+            head=f"<script>{Path(__file__).with_name('play.js').read_text()}</script>",
             app_kwargs={"middleware": [Middleware(Gate, loopback=is_loopback(host))]},
             prevent_thread_lock=True,
             quiet=True,
@@ -100,7 +124,7 @@ def serve(model: str | None, host: str, port: int, out: Path, browser: bool, **o
         ended = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: ended.set())
-        print(f"The studio is at {url} and keeps pictures in {out}. Ctrl-C closes it.", flush=True)
+        print(f"The studio is at {url} and keeps results in {out}. Ctrl-C closes it.", flush=True)
         if browser and (
             os.name == "nt" or os.uname().sysname == "Darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
         ):

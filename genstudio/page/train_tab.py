@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from genstudio.errors import StudioError, one_line
 from genstudio.files.curves import run_curves
 from genstudio.files.pictures import read_picture
 from genstudio.files.runs import latest_preview
-from genstudio.page.generate_tab import GenerateTab
 from genstudio.page.workshop import QUIET, Workshop, message
 from genstudio.training.world import PARENT
 
@@ -80,10 +79,18 @@ class Training:
         )
 
 
-def train_tab(shop: Workshop, training: Training, page: gr.Blocks, tabs: gr.Tabs, generate: GenerateTab) -> None:
+def train_tab(
+    shop: Workshop,
+    training: Training,
+    page: gr.Blocks,
+    tabs: gr.Tabs,
+    choosing: Callable[[str], dict[Any, Any]],
+    follow_model: list[Any],
+) -> None:
+    """`choosing` gives the updates to `follow_model` that switch the page to a model."""
     gr.Markdown("Captions can be `x.txt` beside `x.jpg`, the names of folders, or a metadata file.")
     with gr.Row(equal_height=True):
-        data = gr.Textbox(label="Folder of pictures", placeholder="~/Pictures/birds", max_lines=1, scale=3)
+        data = gr.Textbox(label="Folder of pictures or clips", placeholder="~/Pictures/birds", max_lines=1, scale=3)
         minutes = gr.Number(10, label="Minutes", scale=1)
         out = gr.Textbox("my-model", label="Folder for the model", max_lines=1, scale=2)
     with gr.Row():
@@ -128,10 +135,10 @@ def train_tab(shop: Workshop, training: Training, page: gr.Blocks, tabs: gr.Tabs
             name = await shop.compute(shop.add, training.out)
         except StudioError as error:
             return {status: message(str(error), problem=True)}
-        return {**generate.choosing(name), tabs: gr.Tabs(selected="generate")}
+        return {**choosing(name), tabs: gr.Tabs(selected="generate")}
 
     view = [status, charts, preview]
     start.click(begin, [data, out, minutes], view, trigger_mode="multiple", concurrency_limit=None, **QUIET)
     stop.click(training.stop, **QUIET)
     page.load(watch, None, view, concurrency_limit=None, **QUIET)
-    use.click(adopt, None, [generate.model, generate.examples, generate.guidance, tabs, status], **QUIET)
+    use.click(adopt, None, [*follow_model, tabs, status], **QUIET)

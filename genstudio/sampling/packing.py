@@ -46,5 +46,7 @@ def pack(generator: Generator, device: torch.device, dtype: torch.dtype) -> Gene
     generator.to(device).eval().requires_grad_(False)
     for path, module in list(generator.named_modules()):
         if isinstance(module, nn.Linear):
-            generator.set_submodule(path, PackedLinear(module, torch.float32 if path.startswith("parts") else dtype))
+            generator.set_submodule(
+                path, PackedLinear(module, torch.float32 if path.startswith(("parts", "surveyor")) else dtype)
+            )
     return generator

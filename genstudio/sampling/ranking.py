@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 ALIKE = 20  # root-mean-square difference between two pictures' bytes
 NEARLY_AS_GOOD = 0.85  # of the best score
+SCORED_FRAMES = 16
+
+
+def scored_frames(clip: Tensor) -> Tensor:
+    """The frames of [T, H, W, C] whose mean is scored: all of them, or evenly spaced ones of a long clip."""
+    return clip[torch.linspace(0, len(clip) - 1, min(len(clip), SCORED_FRAMES)).round().long()]
 
 
 def best_of(scores: Sequence[float], pixels: Tensor, count: int, varied: bool) -> list[int]:

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from genstudio.errors import one_line
 from genstudio.hardware import pick_dtype
-from genstudio.models.tokenizer import Residual
+from genstudio.models.convnet import Residual
 from genstudio.models.transformer import Block
 from genstudio.progress import say
 from genstudio.training.muon import Muon, takes_muon

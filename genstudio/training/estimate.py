@@ -9,7 +9,8 @@ from torch import nn
 from genstudio.data.items import Scan
 from genstudio.data.scan import scan
 from genstudio.hardware import pick_device, pick_dtype
-from genstudio.models.generator import Generator, GeneratorSpec
+from genstudio.models.generator import Generator
+from genstudio.models.generator_config import GeneratorSpec
 from genstudio.models.scorer import Clip, ScorerSpec
 from genstudio.models.tokenizer import Tokenizer, TokenizerSpec
 from genstudio.training.deepspeed_config import deepspeed_config
@@ -55,12 +56,9 @@ def _empty_model(stage: Stage) -> nn.Module:
             return Clip(ScorerSpec(config, config.max_vocabulary))
     tokenizer = stage.tokenizer
     codebooks = tuple((len(codebook), codebook.shape[1]) for codebook in tokenizer.codebooks)
+    rows, columns = height // tokenizer.stride, width // tokenizer.stride
     with torch.device("meta"):
-        return Generator(
-            GeneratorSpec(
-                config, height // tokenizer.stride, width // tokenizer.stride, codebooks, config.max_vocabulary, ""
-            )
-        )
+        return Generator(GeneratorSpec(config, rows, columns, codebooks, config.max_vocabulary, "", tokenizer.stride))
 
 
 def _activations(model: nn.Module, recipe: Any, element: int) -> float:
@@ -75,6 +73,7 @@ def _activations(model: nn.Module, recipe: Any, element: int) -> float:
         return (
             height
             * width
+            * (recipe.data.clip_frames if config.time_stride > 1 else 1)
             * (32 * config.channels + (element * (2 if again else 4) * widths + 16 * logits) / config.stride**2)
         )
     if isinstance(model, Generator):

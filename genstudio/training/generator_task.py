@@ -9,12 +9,15 @@ from PIL import Image
 from torch import Tensor
 
 from genstudio.data.dataset import Dataset
-from genstudio.data.split import split
+from genstudio.data.split import Split, split
+from genstudio.errors import StudioError
 from genstudio.files import store
-from genstudio.files.sheets import contact_sheet
+from genstudio.files.sheets import film_sheet
 from genstudio.hardware import pick_dtype
-from genstudio.models.generator import Generator, GeneratorSpec
-from genstudio.models.pixels import to_image
+from genstudio.models.conditions import FREE, Given
+from genstudio.models.generator import Generator
+from genstudio.models.generator_config import GeneratorSpec
+from genstudio.models.pixels import to_images
 from genstudio.models.tokenizer import Tokenizer
 from genstudio.models.vocabulary import PAD, Vocabulary
 from genstudio.sampling.packing import pack, sampling_dtype
@@ -22,6 +25,7 @@ from genstudio.sampling.sampler import batch_limit, draw, finish
 from genstudio.settings import Settings
 from genstudio.training.batches import Draw
 from genstudio.training.captions import Captions
+from genstudio.training.hiding import random_kept, random_sketches
 from genstudio.training.recipes import GeneratorRecipe
 from genstudio.training.task import Objective, Task, Tensors
 
@@ -34,18 +38,25 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class NextCode(Objective):
-    """The loss is in nats for each position, summed over its parts."""
+    """The loss is in nats for each position, summed over its parts. A code that is given, or is padding, adds none."""
 
     model: Generator
 
     def __init__(self, model: Generator, text_weight: float) -> None:
         super().__init__(model)
-        self.text_weight, self.plan = text_weight, model.plan()
+        self.text_weight = text_weight
+        self.plans = {frames: model.plan(frames) for frames in {1, model.config.frames}}
 
     def forward(self, batch: Tensors) -> Tensors:
-        ids, codes = batch["ids"], self.plan.layout.to_slots(batch["codes"].long())
-        logits, text_logits = self.model(ids, codes, self.plan, batch.get("withheld"))
-        loss = torch.stack([cross_entropy(*pair).mean() for pair in zip(logits, codes.unbind(-1), strict=True)]).sum()
+        ids, plan = batch["ids"], self.plans[batch["codes"].shape[1]]
+        codes, times = plan.layout.to_slots(batch["codes"].long()), plan.layout.positions[:, 0]
+        given = Given(batch["kept"], batch.get("sketch"), batch.get("sketched")) if "kept" in batch else None
+        logits, text_logits = self.model(ids, codes, plan, batch.get("withheld"), given, batch["since"][:, None])
+        losses = torch.stack([cross_entropy(*pair) for pair in zip(logits, codes.unbind(-1), strict=True)], -1)
+        if given is not None:
+            losses = losses * (plan.layout.to_slots(given.kept) == FREE)
+        counted = (times < batch["lengths"][:, None]) & (times >= int(self.model.config.first_frame == "given"))
+        loss = ((losses.sum(-1) * counted).sum(1) / counted.sum(1).clamp_min(1)).mean()
         if text_logits is None:
             return {"loss": loss}
         real = ids[:, 1:] != PAD
@@ -62,11 +73,17 @@ class GeneratorTask(Task):
         """`source` is the tokenizer's folder."""
         self.recipe, self.dataset, self.tokenizer, self.source = recipe, dataset, tokenizer, source
         self.split = split(dataset, recipe.data.held_out, captioned_only=True)
+        if recipe.model.frames > 1 and dataset.pixels.lengths[self.split.training].max() == 1:
+            raise StudioError(f"there is no captioned clip in {dataset.scan.root}; for pictures, leave out --frames")
+        if recipe.model.first_frame == "given":  # a picture has nothing to teach it
+            self.split = Split(*map(dataset.clips_among, (self.split.training, self.split.held_out)))
         self.captions = Captions(dataset, vocabulary, recipe.model.text_length, recipe.model.padding == "masked")
         self.codes = dataset.codes(tokenizer)
         _, rows, columns, _ = self.codes.shape
         codebooks = tuple((len(codebook), codebook.shape[1]) for codebook in tokenizer.codebooks)
-        self.spec = GeneratorSpec(recipe.model, rows, columns, codebooks, len(vocabulary), tokenizer.hash)
+        self.spec = GeneratorSpec(
+            recipe.model, rows, columns, codebooks, len(vocabulary), tokenizer.hash, tokenizer.stride, recipe.data.fps
+        )
 
     def depends_on(self) -> dict[str, object]:
         return {"tokenizer": self.tokenizer.hash}
@@ -80,12 +97,26 @@ class GeneratorTask(Task):
         chance, loss = draw.uniform("text", 3), self.recipe.loss
         ids = self.captions.ids(self.captions.texts(draw.rows, chance[:, 0]))
         ids[chance[:, 1] < loss.text_dropout, 1:] = PAD
-        batch = {"ids": ids, "codes": self.codes[draw.rows]}
+        batch, model = self._examples(draw.rows, ids), self.recipe.model
+        if model.edits or model.sketch != "none":
+            batch["kept"] = random_kept(batch["codes"].long(), draw, loss.masked * model.edits)
+        if model.sketch != "none":
+            frames = torch.arange(batch["codes"].shape[1]) * self.tokenizer.config.time_stride
+            batch["sketch"], batch["sketched"] = random_sketches(self.dataset, draw, loss.sketched, frames)
         if loss.code_dropout:
             batch["withheld"] = (
                 draw.uniform("codes", batch["codes"][0, ..., 0].numel()) < chance[:, 2:] * loss.code_dropout
             )
         return batch
+
+    def _examples(self, rows: np.ndarray, ids: Tensor) -> Tensors:
+        since = torch.from_numpy(self.dataset.times[rows] // self.tokenizer.config.time_stride)
+        return {
+            "ids": ids,
+            "codes": self.codes[rows],
+            "lengths": torch.from_numpy(self.codes.lengths[rows]),
+            "since": since,
+        }
 
     def export(self, folder: Path, weights: Tensors) -> None:
         if not (folder / store.CONFIG).exists():
@@ -99,23 +130,25 @@ class GeneratorTask(Task):
         generator = Generator.load(folder).to(device)
         metrics = {"val_loss": self._validation_loss(generator)} if len(self.split.held_out) else {}
         pack(generator, device, sampling_dtype("auto", device))
-        prompts = self.captions.texts(self.preview_rows(16))[: batch_limit(generator)]
+        rows = self.preview_rows(16 if self.recipe.model.frames == 1 else 6)[: batch_limit(generator)]
+        prompts, given = self.captions.texts(rows), None
+        if self.recipe.model.first_frame == "given":
+            given = Given(self.codes[rows].long())
+            given.kept[:, 1:] = FREE
         ids, empty = (
             self.captions.vocabulary.encode(texts, self.recipe.model.text_length) for texts in (prompts, [""])
         )
-        codes = finish(draw(generator, ids, empty.expand_as(ids), range(len(prompts)), Settings()))
-        return metrics, contact_sheet([to_image(clip) for clip in self.tokenizer.decode(codes)], prompts)
+        codes = finish(draw(generator, ids, empty.expand_as(ids), range(len(prompts)), Settings(), given=given))
+        return metrics, film_sheet([to_images(clip) for clip in self.tokenizer.decode(codes)], prompts)
 
     @torch.no_grad()
     def _validation_loss(self, generator: Generator) -> float:
         device, config = self.tokenizer.device, self.recipe.train
         objective, total = NextCode(generator, 0.0), 0.0
-        rows = np.random.default_rng(0).permutation(self.split.held_out)[:REVIEW_ROWS]
-        size = max(1, 4096 // objective.plan.layout.size)
+        rows = np.random.default_rng(0).permutation(self.dataset.clips_among(self.split.held_out))
+        rows, size = rows[: max(32, REVIEW_ROWS // self.codes.frames)], max(1, 4096 // generator.layout().size)
         with torch.autocast(device.type, torch.bfloat16, pick_dtype(config.precision, device) == torch.bfloat16):
             for some in np.split(rows, range(size, len(rows), size)):
-                ids = self.captions.ids(self.captions.texts(some))
-                total += (
-                    len(some) * objective({"ids": ids.to(device), "codes": self.codes[some].to(device)})["loss"].item()
-                )
+                batch = self._examples(some, self.captions.ids(self.captions.texts(some)))
+                total += len(some) * objective({key: value.to(device) for key, value in batch.items()})["loss"].item()
         return total / len(rows)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from genstudio.attention.patterns import layer_patterns
 from genstudio.config import Config, flatten
 from genstudio.errors import StudioError
 from genstudio.files import store
@@ -31,6 +32,7 @@ class Job(Config, frozen=True):
     minutes: float | None = None
     steps: int | None = None
     size: int | tuple[int, int] | None = None
+    frames: int | None = None
     tokenizer: str | None = None
     init: str | None = None
     save_every: int | None = None
@@ -67,7 +69,10 @@ class Job(Config, frozen=True):
         inherited = {}
         if init := self.init_folder(kind):
             inherited = flatten({"model": store.read_json(init / store.CONFIG).get("model", {})})
+            if kind == "generator" and inherited.get("model.frames", 1) == 1 and (self.frames or 1) > 1:
+                inherited |= _set_moving(inherited)
         flags = {"train.steps": self.steps, "train.save_every": self.save_every, "data.size": self.size}
+        flags["data.clip_frames"] = self.frames
         if self.minutes is not None:
             flags["train.minutes"] = self._share_of(self.minutes, kind)  # type: ignore[assignment]
         flags = {key: value for key, value in flags.items() if value is not None}
@@ -104,3 +109,13 @@ class Job(Config, frozen=True):
             elif keys_like(kind, key) or not any(keys_like(each, key) for each in self.kinds):
                 shared[key] = value
         return merge(kind, shared, own)
+
+
+def _set_moving(model: dict[str, Any]) -> dict[str, Any]:
+    """For a generator of pictures: conv layers also look at the frame before, which leaves pictures as they were."""
+    names, side = layer_patterns(model["model.schedule"], model["model.layers"]), model["model.conv_size"]
+    lag = {"model.frame_lag": model["model.row_lag"] + 2}
+    if "nearby" in names:
+        return lag
+    schedule = ["nearby" if name == "conv" else name for name in names]
+    return lag | {"model.schedule": schedule, "model.nearby_size": [3, side, side]}

@@ -31,7 +31,8 @@ def fit(task: Task, engines: dict[str, Engine], run: Run, world: World, started:
     """Train until the budget is spent. Time counts from `started`, a reading of `time.monotonic`."""
     config, state = engines["model"].config, run.state()
     budget = Budget(config, state.step, state.seconds)
-    batches, monitor = Batches(task.split.training, config, world), Monitor(task.kind, run, budget)
+    rows, monitor = task.split.training, Monitor(task.kind, run, budget)
+    batches = Batches(rows, config, world, task.dataset.pixels.lengths[rows] > 1)
     last_save = time.monotonic()
     if state.step:
         weights = engines["model"].weights()

@@ -7,15 +7,16 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from genstudio.config import Config, Count, Share, Weight, flatten, parse
+from genstudio.config import Config, Count, Rate, Share, Weight, flatten, parse
 from genstudio.errors import StudioError
 from genstudio.files.disk import read_text
 from genstudio.files.pictures import Fit
 from genstudio.files.store import Kind
 from genstudio.hardware import Precision
-from genstudio.models.generator import GeneratorConfig
+from genstudio.models.generator_config import GeneratorConfig
 from genstudio.models.scorer import ScorerConfig
 from genstudio.models.tokenizer import TokenizerConfig
+from genstudio.settings import USUAL_FPS
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries `tokenizers/` and `configs/` inside the package; a checkout has them beside it.
@@ -28,6 +29,8 @@ class DataConfig(Config, frozen=True):
     size: int | tuple[int, int] | None = None  # a side, or height and width
     fit: Fit = "crop"
     crops: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 16
+    clip_frames: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1  # of a window; a generator's follow from model.frames
+    fps: Rate = USUAL_FPS  # at which clips are read
     held_out: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.05
     caption_column: str | None = None
 
@@ -97,6 +100,8 @@ class GeneratorLoss(Config, frozen=True):
     text_dropout: Share = 0.1
     text_weight: Share = 0.125  # with `model.predict_text`; the codes get the rest
     code_dropout: Share = 0.0  # the largest share of a picture's input codes that is hidden
+    masked: Share = 0.2  # with `model.edits`, the share of examples that are given some of their codes
+    sketched: Share = 0.15  # with `model.sketch`, the share that are given their sketch
 
 
 class ScorerLoss(Config, frozen=True):

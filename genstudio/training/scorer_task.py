@@ -63,10 +63,11 @@ class ScorerTask(Task):
 
     def batch(self, draw: Draw, progress: float) -> Tensors:
         loss, everyone = self.recipe.loss, draw.step_rows[draw.shared]
-        pixels = flip_and_shift(self.dataset.pixels[draw.rows], draw, loss.flip, loss.shift)
+        pixels = self.dataset.pixels.one_frame(draw.rows, draw.uniform("frame"))
+        pixels = flip_and_shift(pixels, draw, loss.flip, loss.shift)
         if loss.spliced:
             chance = draw.uniform("splice", 3)
-            donors = self.dataset.pixels[
+            donors = self.dataset.pixels.stills()[
                 self.split.training[(chance[:, 2].double() * len(self.split.training)).long().numpy()]
             ]
             pixels = torch.cat([pixels, splice(pixels, donors, chance)])
@@ -84,7 +85,7 @@ class ScorerTask(Task):
     def review(self, folder: Path) -> tuple[dict[str, float], Image.Image]:
         """The share of held-out pictures whose best caption, among those of the others, is a right one."""
         scorer, metrics = Scorer.load(folder, self.world.device), {}
-        if len(rows := self.split.held_out[:: self.dataset.how.views]):
+        if len(rows := np.intersect1d(self.split.held_out, self.dataset.first_rows)):
             texts = self.captions.texts(rows)
             metrics["val_accuracy"] = (
                 self._matches(texts, rows)[self._best(scorer, rows, texts), range(len(rows))].mean().item()

@@ -13,7 +13,9 @@ from genstudio.data.items import Scan
 from genstudio.data.prepare import Preparation
 from genstudio.errors import StudioError
 from genstudio.files import store
+from genstudio.files.footage import Footage
 from genstudio.files.store import Kind
+from genstudio.models.generator import Generator
 from genstudio.models.tokenizer import Tokenizer
 from genstudio.models.vocabulary import Vocabulary
 from genstudio.progress import say
@@ -25,7 +27,7 @@ from genstudio.training.loop import fit
 from genstudio.training.recipes import build_recipe, merge
 from genstudio.training.run import Run
 from genstudio.training.scorer_task import ScorerTask
-from genstudio.training.sizing import picture_size, sized_settings
+from genstudio.training.sizing import picture_size, sized_settings, some_headers, usual_fps, usual_frames
 from genstudio.training.task import Objective, Task
 from genstudio.training.tokenizer_task import TokenizerTask
 from genstudio.training.world import World
@@ -62,16 +64,30 @@ class Stage:
         """What the user left open. It is settled once, so that a larger budget extends the same model."""
         if (before := self.run.description()) and before["kind"] == self.kind:
             return before["sized"]
-        asked = build_recipe(self.kind, self.chosen)
-        sides = asked.data.sides or self._usual_size(asked)
+        asked, headers = build_recipe(self.kind, self.chosen), some_headers(self.scan)
+        sides, frames = asked.data.sides or self._usual_size(asked, headers), self._frames(headers)
         sized: dict[str, Any] = {}
         if not self.job.has_recipe(self.kind):
             stride = self.tokenizer.stride if self.kind == "generator" else 1
             extent = max(1, sides[0] // stride), max(1, sides[1] // stride)
-            sized = sized_settings(self.kind, extent, len(self.scan.items), asked.train, self.world)
-        return sized | {"data.size": list(sides)}
+            sized = sized_settings(self.kind, extent, frames, len(self.scan.items), asked.train, self.world)
+            if self.kind == "generator" and "labels" in self.scan.sketch_kinds:
+                sized["model.sketch"] = "labels"
+        fps = usual_fps(headers, frames)
+        if self.kind == "generator" and self.init and (spec := store.read_json(self.init / store.CONFIG)):
+            fps = spec["fps"] if spec["model"]["frames"] > 1 else fps
+        return sized | {"data.size": list(sides), "data.clip_frames": frames, "data.fps": fps}
 
-    def _usual_size(self, asked: Any) -> tuple[int, int]:
+    def _frames(self, headers: list[Footage]) -> int:
+        """Those asked for, else those of the generator's recipe, else what the data suggests."""
+        if "data.clip_frames" in self.chosen:
+            return self.chosen["data.clip_frames"]
+        wanted = self.job.settings("generator").get("model.frames") if "generator" in self.job.kinds else None
+        if wanted:
+            return self.tokenizer.pixel_frames(wanted) if self.kind == "generator" else wanted
+        return usual_frames(headers)
+
+    def _usual_size(self, asked: Any, headers: list[Footage]) -> tuple[int, int]:
         if self.kind == "generator" and self.init:
             spec = store.read_json(self.init / store.CONFIG)
             return spec["rows"] * self.tokenizer.stride, spec["columns"] * self.tokenizer.stride
@@ -79,7 +95,7 @@ class Stage:
             return self.tokenizer.spec.size
         if self.kind == "tokenizer" and self.init:
             return tuple(store.read_json(self.init / store.CONFIG)["size"])
-        side = picture_size(self.scan, asked.train, self.world)
+        side = picture_size(headers, asked.train, self.world)
         side += -side % asked.model.stride if self.kind == "tokenizer" else 0
         return side, side
 
@@ -87,6 +103,11 @@ class Stage:
     def recipe(self) -> Any:
         settings = merge(self.kind, self.sized, self.chosen)
         settings["data.size"] = build_recipe(self.kind, settings).data.sides
+        if self.kind == "generator":
+            wanted = build_recipe(self.kind, settings | {"model.clock": False, "model.first_frame": "drawn"})
+            follows = "model.frames" not in self.chosen or "data.clip_frames" in self.chosen
+            frames = self.tokenizer.code_frames(wanted.data.clip_frames) if follows else wanted.model.frames
+            settings |= {"model.frames": frames, "data.clip_frames": self.tokenizer.pixel_frames(frames)}
         recipe = build_recipe(self.kind, settings)
         (height, width), train = recipe.data.sides, recipe.train
         if self.kind != "scorer":
@@ -112,7 +133,8 @@ class Stage:
         world.first(lambda: self.run.begin(self._description(task)))
         weights = sum(parameter.numel() for parameter in objectives["model"].parameters())
         height, width = recipe.data.sides
-        say(f"{self.kind}: {weights / 1e6:.1f}M weights, {width}×{height} px, {world.device.type}")
+        frames = f", {recipe.data.clip_frames} frames at {recipe.data.fps:g} a second" * (recipe.data.clip_frames > 1)
+        say(f"{self.kind}: {weights / 1e6:.1f}M weights, {width}×{height} px{frames}, {world.device.type}")
         engines = checkpoints.restore(self.run, objectives, self._engine, world)
         charged = min(time.monotonic() - started, SETUP_SHARE * 60 * (recipe.train.minutes or 0))
         fit(task, engines, self.run, world, time.monotonic() - charged)
@@ -129,8 +151,6 @@ class Stage:
     @cached_property
     def task(self) -> Task:
         recipe = self.recipe
-        if self.kind == "generator" and recipe.model.frames > 1:
-            raise StudioError(f"this recipe draws {recipe.model.frames} frames, and training reads only still pictures")
         dataset = self._dataset()
         if self.kind == "tokenizer":
             return TokenizerTask(recipe, dataset, self.world.device)
@@ -146,10 +166,19 @@ class Stage:
         if self.kind != "scorer":
             channels = (self.recipe.model if self.kind == "tokenizer" else self.tokenizer.config).channels
         height, width = data.sides
-        dataset = load_dataset(self.scan, Preparation(height, width, channels, data.fit, data.crops))
+        sketch = self.recipe.model.sketch if self.kind == "generator" else "none"
+        if sketch == "labels" and sketch not in self.scan.sketch_kinds:
+            raise StudioError(f"{self.scan.root} has no label maps; put x.labels.png or labels/x.png beside x.jpg")
+        if sketch != "none" and len(self.scan.sketch_kinds) > 1:
+            raise StudioError(f"{self.scan.root} has both sketches and label maps; a generator learns one kind")
+        paired = sketch if sketch in self.scan.sketch_kinds else None
+        how = Preparation(height, width, channels, data.fit, data.crops, data.fps, paired)
+        dataset = load_dataset(self.scan, how, data.clip_frames)
         if self.kind == self.job.kinds[0]:
             captioned = sum(bool(item.captions) for item in dataset.items)
-            say(f"{len(dataset.items):,} pictures, {captioned:,} with captions, {len(dataset.skipped):,} skipped")
+            clips = f" and {dataset.clips:,} clips" if dataset.clips else ""
+            found = f"{len(dataset.items) - dataset.clips:,} pictures{clips}"
+            say(f"{found}, {captioned:,} with captions, {len(dataset.skipped):,} skipped")
             for source, reason in list(dataset.skipped.items())[:5]:
                 say(f"  skipped {source}: {reason}")
         return dataset
@@ -168,8 +197,9 @@ class Stage:
             and store.read_json(self.init / store.CONFIG)["tokenizer_hash"] != self.tokenizer.hash
         ):
             raise StudioError(f"{self.job.init} draws the codes of another tokenizer than {self.tokenizer_folder}")
+        model, (weights, _) = objective.model, store.read_tensors(self.init / store.WEIGHTS)
         try:
-            objective.model.load_state_dict(store.read_tensors(self.init / store.WEIGHTS)[0])
+            model.load_state_dict(model.grown_from(weights) if isinstance(model, Generator) else weights)
         except RuntimeError as error:
             detail = str(error).splitlines()[1].strip().partition(":")[0]
             raise StudioError(f"the weights of {self.job.init} do not fit this recipe and size ({detail})") from None

@@ -93,7 +93,9 @@ class TokenizerTask(Task):
 
     def batch(self, draw: Draw, progress: float) -> Tensors:
         loss = self.recipe.loss
-        pixels = flip_and_shift(self.dataset.pixels[draw.rows], draw, loss.flip, loss.shift)
+        table, by_frame = self.dataset.pixels, self.recipe.model.time_stride == 1
+        pixels = table.one_frame(draw.rows, draw.uniform("frame")) if by_frame else table[draw.rows]
+        pixels = flip_and_shift(pixels, draw, loss.flip, loss.shift)
         return {
             "pixels": recolour(pixels, draw, loss.recolour),
             "temperature": torch.tensor(gumbel_temperature(progress)),
@@ -108,9 +110,10 @@ class TokenizerTask(Task):
         tokenizer = Tokenizer.load(folder, str(self.device))
         held_out = len(self.split.held_out) > 0
         rows = np.random.default_rng(0).permutation(self.split.held_out if held_out else self.split.training)
-        measured = measure_tokenizer(tokenizer, (chunk for _, chunk in self.dataset.pixels.chunks(rows[:REVIEW_ROWS])))
+        rows = rows[: max(8, REVIEW_ROWS // self.dataset.pixels.frames)]
+        measured = measure_tokenizer(tokenizer, (chunk for _, chunk in self.dataset.pixels.chunks(rows)))
         before = self.dataset.pixels[self.preview_rows(16)]
-        after = tokenizer.decode(tokenizer.encode(before))
-        pairs = [to_image(clip) for pair in zip(before, after, strict=True) for clip in pair]
+        after = tokenizer.round_trip(before)
+        pairs = [to_image(clip[-1:]) for pair in zip(before, after, strict=True) for clip in pair]
         sheet = contact_sheet(pairs, ["before", "after"] * len(before))
         return {f"{'val' if held_out else 'train'}_{name}": value for name, value in measured.items()}, sheet
