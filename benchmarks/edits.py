@@ -4,7 +4,7 @@
 
 With --held-out, only the items that training held out at that share are used. Each is drawn once, unranked, from its
 first caption. A sketch is the item's own edges; the figure is the F1 between those and the result's, within a pixel.
-A seam is the mean step in bytes across the mask's border in the decoded codes, before any pixels are pasted back.
+A mask is filled with no prompt, and its seam is the mean step in bytes across its border.
 """
 
 import argparse
@@ -36,21 +36,17 @@ def seam(pixels: torch.Tensor, mask: torch.Tensor) -> float:
     return float(torch.cat(steps).mean())
 
 
-def masks(studio: Studio, clips: torch.Tensor, prompts: list[str]) -> None:
-    (height, width), surveyor = studio.artist.size, studio.generator.surveyor
+def masks(studio: Studio, clips: torch.Tensor) -> None:
+    height, width = studio.artist.size
     for name, (top, bottom, left, right) in BOXES.items():
         mask = torch.zeros(height, width, dtype=torch.bool)
         mask[round(top * height) : round(bottom * height), round(left * width) : round(right * width)] = True
-        figures = [f"real {np.mean([seam(clip, mask) for clip in studio.tokenizer.round_trip(clips)]):.1f}"]
-        for label, studio.generator.surveyor in (("forcing alone", None), ("seeing ahead", surveyor)):
-            made = [
-                studio.generate(text, 1, 1, seed=0, image=clip, mask=mask)[0]
-                for clip, text in zip(clips, prompts, strict=True)
-            ]
-            step = np.mean([seam(studio.tokenizer.decode(each.codes[None], as_bytes=True)[0], mask) for each in made])
-            inside = psnr(torch.stack([each.pixels for each in made])[:, :, mask], clips[:, :, mask]).mean()
-            figures.append(f"{label} {step:.1f} ({inside:.1f} dB inside)")
-        print(f"seam at the {name}: {', '.join(figures)}")
+        made = torch.stack(
+            [studio.generate("", 1, seed=seed, image=clip, mask=mask)[0].pixels for seed, clip in enumerate(clips)]
+        )
+        steps = [np.mean([seam(clip, mask) for clip in some]) for some in (made, clips)]
+        inside = psnr(made[:, :, mask], clips[:, :, mask]).mean()
+        print(f"at the {name}: seam {steps[0]:.1f}, in the originals {steps[1]:.1f}; {inside:.1f} dB inside")
 
 
 def main() -> None:
@@ -72,7 +68,7 @@ def main() -> None:
         ]
         print(f"{len(rows)} items {label} their sketches: F1 {np.mean(list(map(f1, made, clips))):.2f}")
     if studio.artist.frames == 1:
-        masks(studio, clips, prompts)
+        masks(studio, clips)
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("clips")
     parser.add_argument("--tokenizer", required=True)
-    parser.add_argument("--minutes", type=float, default=1.5)
+    parser.add_argument("--minutes", type=float, default=1.25)
     arguments = parser.parse_args()
     common = {"data": arguments.clips, "tokenizer": arguments.tokenizer}
     with tempfile.TemporaryDirectory() as scratch:
@@ -75,6 +75,14 @@ if __name__ == "__main__":
         for frames in (8, 80):
             print(f"{frames} frames:", alone(sampled, large, frames), flush=True)
         for name in ("nearby", "godiva", "full"):
-            changes = [f"schedule={name}", "width=128", "layers=3", "batch_size=1", "edits=false", "sketch=none"]
+            changes = [
+                f"schedule={name}",
+                "width=128",
+                "heads=2",
+                "layers=3",
+                "batch_size=1",
+                "edits=false",
+                "sketch=none",
+            ]
             job = {"config": "video", "minutes": arguments.minutes, "set": changes}
             print(f"{name}:", alone(trained, Path(scratch) / name, **job, **common), flush=True)

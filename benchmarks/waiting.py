@@ -1,22 +1,42 @@
-"""What a person waits for: help, a first picture from the command line, and four ranked pictures on the page.
+"""What a person waits for, with the starter: whole commands on small and large inputs, and a click on the page.
 
     python benchmarks/waiting.py
 
 It needs Playwright and Chromium. The browser runs on the same cores as the server.
 """
 
+import os
+import shlex
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
+import numpy as np
+from PIL import Image
 from playwright.sync_api import sync_playwright
+
+from genstudio.files.saving import write_mp4
 
 GENSTUDIO = [sys.executable, "-m", "genstudio"]
 PROMPTS = ["a fox", "a rocket", "an owl", "a pizza", "a guitar", "a cactus", "a whale"]
+COMMANDS = {  # and how many runs give the median
+    "--help": 3,
+    "sample 'a fox' --out out": 5,
+    "sample 'a fox' --out out --reranker google/siglip-base-patch16-224": 1,
+    "sample 'a fox moving left' --frames 8 --out out": 3,
+    "sample bouncing --image small.png --frames 80 --out out": 3,
+    "sample purple --image small.png --mask mask.png --out out": 3,
+    "sample purple --image large.jpg --mask mask.png --out out": 1,
+    "sample blue --image large.jpg --recolour --out out": 1,
+    "sample --prompts prompts.txt --candidates 1 --out list": 1,
+    "data inspect short.mp4": 1,
+    "data inspect long.mp4": 1,
+}
 SHOWN = """() => {
     const pictures = [...document.querySelectorAll('#results img')];
     const own = pictures.filter(each => each.src.includes(window.wanted) && each.complete && each.naturalWidth);
@@ -24,11 +44,11 @@ SHOWN = """() => {
 }"""
 
 
-def seconds(*command: str) -> float:
+def seconds(*command: object, runs: int = 3) -> float:
     times = []
-    for _ in range(5):
+    for _ in range(runs):
         started = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(list(map(str, command)), check=True, capture_output=True)
         times.append(time.perf_counter() - started)
     return median(times)
 
@@ -59,12 +79,27 @@ def clicks(out: str) -> list[float]:
     return times
 
 
+def write_inputs(folder: Path) -> None:
+    """Blotches that no model or reader was tuned to: two pictures, a mask, two videos and a list of prompts."""
+    blotches = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8))
+    for name, size in (("small.png", (200, 150)), ("large.jpg", (4000, 3000))):
+        blotches.resize(size, Image.Resampling.BICUBIC).save(folder / name)
+    Image.fromarray(np.pad(np.full((4, 4), 255, np.uint8), 4)).save(folder / "mask.png")
+    for name, size, count in (("short.mp4", (320, 240), 60), ("long.mp4", (1920, 1080), 600)):
+        frame = np.asarray(blotches.resize(size, Image.Resampling.BICUBIC))
+        write_mp4(folder / name, (np.roll(frame, 4 * number, 1) for number in range(count)), 30)
+    (folder / "prompts.txt").write_text("".join(f"{PROMPTS[number % 7]}\n" for number in range(1000)))
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as out:
-        print(f"genstudio --help: {seconds(*GENSTUDIO, '--help'):.2f} s")
+    with tempfile.TemporaryDirectory() as name:
+        write_inputs(folder := Path(name))
+        os.chdir(folder)
+        os.environ["GENSTUDIO_CACHE"] = str(folder / "cache")
         print(f"import torch: {seconds(sys.executable, '-c', 'import torch'):.2f} s")
-        print(f"genstudio sample, 4 of 16: {seconds(*GENSTUDIO, 'sample', 'a fox', '--out', out):.2f} s")
-        times = clicks(out)
+        for command, runs in COMMANDS.items():
+            print(f"{command}: {seconds(*GENSTUDIO, *shlex.split(command), runs=runs):.2f} s", flush=True)
+        times = clicks("out")
         print(f"click to pictures: first {times[0]:.2f} s, median {median(times):.2f} s, worst {max(times):.2f} s")
 
 
