@@ -1,14 +1,16 @@
 """Candidates on their way from a request to codes, in batches, through one generator or two."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from genstudio.editing.briefs import Brief, continuing, make_brief, staged
+from genstudio.editing.canvas import carried_on
 from genstudio.files.pictures import decode_picture
 from genstudio.models.conditions import Given
 from genstudio.models.pixels import from_image, to_image
@@ -33,16 +35,21 @@ class Candidate:
     def decoded(self) -> Tensor:
         """Bytes [T, H, W, C]. One at a time, since convolutions round differently in batches of different sizes."""
         assert self.codes is not None
-        return self.artist.tokenizer.decode(self.codes[None], as_bytes=True)[0, : self.brief.frames]
+        pixels = self.artist.tokenizer.decode(self.codes[None], as_bytes=True)[0, : self.brief.frames]
+        if self.brief.first is not None:
+            pixels = carried_on(self.brief.first, pixels, self.artist.tokenizer.stride)
+        return pixels.flip(self.brief.mirrored)
 
 
 def first_stage(request: Request, seeds: range, artist: Artist, inputs: Inputs, prompt: str) -> list[Candidate]:
     settings = FAITHFUL if artist.generator.config.first_frame == "given" else request.settings
     texts = [prompt, settings.negative if settings.guidance != 1 else ""]
     ids = artist.vocabulary.encode(texts, artist.generator.config.text_length)
-    if torch.equal(*ids):  # there is nothing to guide by, so one pass does
+    if torch.equal(*ids) and not (
+        inputs.files and artist.generator.surveyor
+    ):  # there is nothing to guide by, so one pass does
         settings = replace(settings, guidance=1)
-    brief = make_brief(artist, inputs)
+    brief = make_brief(artist, inputs, prompted=not torch.equal(*ids))
     return [Candidate(seed, artist, ids, replace(settings, negative=""), brief) for seed in seeds]
 
 
@@ -57,8 +64,8 @@ def animated(pictures: list[Candidate], motion: Artist, frames: int, prompt: str
     return [Candidate(each.seed, motion, ids, FAITHFUL, brief) for each, brief in zip(pictures, briefs, strict=True)]
 
 
-def draw_all(candidates: Sequence[Candidate]) -> Iterator[tuple[float, Artist, Drawing]]:
-    """Give each its codes. After every step, yields the share that is done and the batch in hand."""
+def draw_all(candidates: Sequence[Candidate]) -> Iterator[tuple[float, Callable[[int], list[Image.Image]]]]:
+    """Give each its codes. After every step, yields the share that is done, and a way to preview the batch."""
     groups: dict[object, list[Candidate]] = defaultdict(list)
     for each in candidates:  # those that can share a batch without effect on each other
         given = each.brief.given and tuple(part is None for part in each.brief.given)
@@ -73,7 +80,8 @@ def draw_all(candidates: Sequence[Candidate]) -> Iterator[tuple[float, Artist, D
             ids, negative = torch.stack([each.ids for each in batch]).unbind(1)
             seeds = [each.seed for each in batch]
             for drawing in draw(artist.generator, ids, negative, seeds, settings, frames, _given(batch)):
-                yield (done + len(batch) * drawing.done / drawing.layout.size) / len(candidates), artist, drawing
+                share = (done + len(batch) * drawing.done / drawing.layout.size) / len(candidates)
+                yield share, partial(_preview, batch, drawing)
             done += len(batch)
             for each, codes in zip(batch, drawing.codes.cpu(), strict=True):
                 each.codes = codes
@@ -87,9 +95,9 @@ def _given(batch: list[Candidate]) -> Given | None:
     return Given(*(None if parts[0] is None else torch.cat(parts) for parts in rows))  # type: ignore[arg-type]
 
 
-def preview(artist: Artist, drawing: Drawing, count: int) -> list[Image.Image]:
+def _preview(batch: list[Candidate], drawing: Drawing, count: int) -> list[Image.Image]:
     """The first so many of a batch as far as they have come: for a clip, its latest whole frame."""
-    tokenizer, drawn = artist.tokenizer, drawing.drawn
+    tokenizer, drawn = batch[0].artist.tokenizer, drawing.drawn
     frame = max(0, int(drawn.flatten(1).all(1).sum()) - 1)
     shown = slice(
         max(0, frame - tokenizer.config.decoder_blocks) if tokenizer.config.time_stride > 1 else frame, frame + 1
@@ -98,4 +106,7 @@ def preview(artist: Artist, drawing: Drawing, count: int) -> list[Image.Image]:
     # The decoder looks across the front, so it needs something plausible there. The first code will do.
     pixels = tokenizer.decode(codes.where(drawn, codes[:, :1, :1, :1]))[:, -1:]
     visible = drawn[-1:].repeat_interleave(tokenizer.stride, 1).repeat_interleave(tokenizer.stride, 2)
-    return [to_image(clip) for clip in pixels.where(visible, UNDRAWN)]
+    return [
+        to_image(clip.flip(each.brief.mirrored))
+        for clip, each in zip(pixels.where(visible, UNDRAWN), batch, strict=False)
+    ]

@@ -34,7 +34,7 @@ def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it returns them, and each training step faults them all in again."""
+    """Have glibc reuse large blocks. By default it returns them, and each step or batch faults them all in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

@@ -69,7 +69,7 @@ class Inputs:
     sketch: Any = None
     recolour: bool = False
     keep: int | None = None  # frames of `video` to go on from
-    strength: float = 0.7  # the share of `image` that a variation redraws
+    strength: float = 0.4  # the share of `image` that a variation redraws
 
     def __post_init__(self) -> None:
         for name in ("frames", "keep"):

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,12 +12,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from genstudio.drawing import Candidate, animated, draw_all, first_stage, preview
+from genstudio.drawing import Candidate, animated, draw_all, first_stage
 from genstudio.editing.abilities import stages, wants_clip
 from genstudio.editing.sources import digest
 from genstudio.errors import StudioError
 from genstudio.files import store
-from genstudio.hardware import Precision, pick_device
+from genstudio.hardware import Precision, keep_freed_memory, pick_device
 from genstudio.models.rerankers import Reranker, load_reranker
 from genstudio.results import Result
 from genstudio.sampling.artist import Artist
@@ -42,21 +42,22 @@ class Studio:
 
     def __init__(self, folder: Path, reranker: str | Path | None, device: torch.device, precision: Precision) -> None:
         """Use `Studio.load`."""
+        keep_freed_memory()
         dtype = sampling_dtype(precision, device)
         self.folder, self.precision = folder, "bf16" if dtype == torch.bfloat16 else "fp32"
-        self._load = partial(Artist.load, device=device, dtype=dtype)
-        self.artist = artist = self._load(folder)
+        self.artist = artist = Artist.load(folder, device, dtype)
+
+        @cache
+        def helper(name: str) -> Artist | None:
+            there = (folder / name / store.CONFIG).is_file()
+            return Artist.load(folder / name, device, dtype, artist.tokenizer) if there else None
+
+        self._stages = partial(stages, artist, helper)
         self.generator, self.vocabulary, self.tokenizer = artist.generator, artist.vocabulary, artist.tokenizer
         self.hash = artist.hash
         if reranker is None and (folder / "scorer" / store.CONFIG).is_file():
             reranker = folder / "scorer"
         self.reranker: Reranker | None = None if not reranker or reranker == "none" else load_reranker(reranker, device)
-
-    @cached_property
-    def motion(self) -> Artist | None:
-        """The generator in the model's `motion/`, which makes clips of its pictures."""
-        folder = self.folder / "motion"
-        return self._load(folder, shared=self.tokenizer) if (folder / store.CONFIG).is_file() else None
 
     @classmethod
     def load(
@@ -130,13 +131,13 @@ class Studio:
             drawn.append(first_stage(request, self.seeds(request), artist, inputs, prompt))
         moving = [number for number, plan in enumerate(plans) if len(plan) > 1]
         share = FIRST_FRAME_SHARE if moving else 1
-        for done, artist, drawing in draw_all([each for some in drawn for each in some]):
-            yield Progress(share * done, partial(preview, artist, drawing))
+        for done, preview in draw_all([each for some in drawn for each in some]):
+            yield Progress(share * done, preview)
         for number in moving:
             motion, inputs = plans[number][1]
             drawn[number] = animated(drawn[number], motion, inputs.frames or motion.frames, requests[number].prompt)
-        for done, artist, drawing in draw_all([each for number in moving for each in drawn[number]]):
-            yield Progress(share + (1 - share) * done, partial(preview, artist, drawing))
+        for done, preview in draw_all([each for number in moving for each in drawn[number]]):
+            yield Progress(share + (1 - share) * done, preview)
         yield Progress(1.0, lambda _: [], [self._best(*pair) for pair in zip(requests, drawn, strict=True)])
 
     def why_not(self, inputs: Inputs) -> str | None:
@@ -184,16 +185,13 @@ class Studio:
         if unknown := self.vocabulary.unknown_words(" ".join(last.vocabulary.unknown_words(words))):
             listed = ", ".join(word[:40] for word in unknown[:12]) + (", …" if len(unknown) > 12 else ".")
             notes.append(f"The model never learned {'these words' if len(unknown) > 1 else 'this word'}: {listed}")
-        if last is not self.artist and not any(last.vocabulary.ids([request.prompt])):
+        if last.generator.config.first_frame == "given" and not any(last.vocabulary.ids([request.prompt])):
             notes.append(f"The prompt names no motion that the model knows: {'; '.join(last.vocabulary.examples)}.")
         if request.inputs.mask is not None and not first.generator.config.edits:
             notes.append("This model was trained without model.edits, so it may not join up with the rest.")
         if request.settings.negative and request.settings.guidance == 1:
             notes.append("A negative prompt has no effect at guidance 1.")
         return notes
-
-    def _stages(self, inputs: Inputs) -> list[tuple[Artist, Inputs]]:
-        return stages(self.artist, self.motion if wants_clip(self.artist, inputs) else None, inputs)
 
     def _best(self, request: Request, drawn: list[Candidate]) -> list[Result]:
         scores: list[float | None] = [None] * len(drawn)

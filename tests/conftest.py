@@ -39,7 +39,7 @@ def slides(tmp_path_factory):
 @pytest.fixture(scope="session")
 def moving(slides, tmp_path_factory):
     """A finished `train all` on the sliding squares, which are clips and pictures together."""
-    changes = [*TINY, "generator.batch_size=4", "masked=0.3", "sketched=0.3", "generator.steps=400"]
+    changes = [*TINY, "generator.batch_size=4", "masked=0.3", "sketched=0.3", "generator.steps=600"]
     return genstudio.train(
         "all", slides, tmp_path_factory.mktemp("moving") / "model", frames=4, set=["steps=150", *changes]
     )

@@ -130,7 +130,7 @@ def test_the_reference_recipes_are_what_they_claim():
     assert (tokenizer.stride, [each.size for each in tokenizer.quantizers]) == (4, [1000])
     for name, steps in (("reference", 31), ("reference-raster", 256), ("reference-video", 58)):
         config = build_recipe("generator", read_recipe("generator", name)).model
-        generator = Generator(GeneratorSpec(config, 16, 16, ((1000, 4),), 300, ""))
+        generator = Generator(GeneratorSpec(config, 16, 16, ((1000, 4),), 300, "", 4))
         assert round(sum(each.numel() for each in generator.transformer.parameters()) / 1e6) == 19
         assert len(generator.layout().steps) == steps
 

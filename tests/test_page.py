@@ -18,7 +18,7 @@ from PIL import Image, ImageChops
 from playwright.sync_api import expect, sync_playwright
 from support import encoded, wait_until, write
 
-from genstudio.page.generate_tab import AT_ONCE
+from genstudio.page.panel import AT_ONCE
 from genstudio.page.server import QUEUE, is_loopback
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -95,7 +95,7 @@ def finished(page, count=4, gallery="#results"):
 
 def stroke(page, editor):
     """Brush a level line through the middle of an editor."""
-    canvas = page.locator(f"{editor} canvas")
+    canvas = page.locator(f"{editor} canvas").first
     expect(canvas).to_be_visible()
     page.wait_for_timeout(3 * SETTLE)
     canvas.scroll_into_view_if_needed()

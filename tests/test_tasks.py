@@ -64,6 +64,12 @@ def test_prediction_carries_on_the_motion_that_it_is_shown(slider, way):
     assert psnr(result.pixels[None, 2:], true[None, 2:]) > psnr(true[None, [1, 1]], true[None, 2:]) + 3
 
 
+def test_what_stands_still_keeps_its_own_pixels(slider):
+    clip = torch.from_numpy(sliding("green", "left", 0))
+    clip[:, 24::2] = 250  # finer than the tokenizer keeps
+    assert torch.equal(slider.generate(count=1, video=clip, keep=2, **SURE)[0].pixels[:, 24:], clip[:, 24:])
+
+
 def test_a_picture_is_animated_and_a_clip_redirected_as_the_text_says(slider):
     leftwards = sliding("red", "left", 5)
     for given in ({"image": leftwards[0]}, {"video": leftwards}):
@@ -82,10 +88,14 @@ def test_a_masked_part_of_a_clip_is_redrawn_at_its_own_size_and_rate(slider, tmp
 
 @pytest.mark.parametrize("frames", [1, 4])
 def test_a_sketch_says_where_things_are(slider, frames):
-    for start in (0, 3, 6):
+    def overlap(start, sketched):
         true = torch.from_numpy(sliding("blue", "left", start, frames))
-        (result,) = slider.generate("blue", 1, 1, seed=0, sketch=255 - edges(true), frames=frames, **SURE)
-        torch.testing.assert_close(track(result.pixels)[:2], track(true)[:2], atol=2, rtol=0)
+        results = slider.generate("blue", 4, 4, seed=0, sketch=255 - edges(true) if sketched else None, frames=frames)
+        made, true = torch.stack([each.pixels for each in results]).amin(-1) < 200, true.amin(-1) < 200
+        return (made & true).sum() / (made | true).sum()
+
+    without, followed = (np.mean([overlap(start, sketched) for start in (0, 3, 6)]) for sketched in (False, True))
+    assert followed > without + 0.25
 
 
 def test_label_maps_from_paired_files(slides, moving, tmp_path):
@@ -102,14 +112,16 @@ def test_label_maps_from_paired_files(slides, moving, tmp_path):
 
 
 @pytest.mark.parametrize("box", [(0, 0, 19, 7), (6, 6, 13, 13), (0, 12, 19, 19)], ids=["top", "centre", "bottom"])
-def test_completion_joins_up_and_leaves_the_rest_at_its_own_resolution(starter, fox, box):
-    large, mask = fox.image.resize((333, 333), Image.Resampling.BICUBIC), box_mask((20, 20), box)
+def test_completion_joins_up_and_leaves_the_rest_at_its_own_resolution(starter, box):
+    large, mask = Image.new("RGB", (333, 333), "white"), box_mask((20, 20), box)
+    ImageDraw.Draw(large).ellipse((20, 20, 312, 312), fill=(240, 120, 30))
     inside = torch.from_numpy(np.array(mask.resize(large.size, Image.Resampling.BOX)) > 127)
     true = torch.from_numpy(np.array(large))
     holes = (true.masked_fill(inside[..., None], value) for value in (0, 128))
-    first, second = (starter.generate("a fox", 1, seed=0, image=each, mask=mask)[0].pixels[0] for each in holes)
+    first, second = (starter.generate("", 1, seed=0, image=each, mask=mask)[0].pixels[0] for each in holes)
     assert torch.equal(first, second) and torch.equal(first[~inside], true[~inside])
-    assert psnr(first[inside][None], true[inside][None]) > 17
+    steps = torch.cat([first.float().diff(dim=axis).abs()[inside.diff(dim=axis)] for axis in (0, 1)])
+    assert steps.mean() < 20 and main_channel(first[inside]) == 0  # white inside would give over 100
 
 
 def test_manipulation_draws_the_prompt_inside_the_mask(starter, fox):

@@ -21,6 +21,7 @@ from genstudio.sampling.artist import Artist
 from genstudio.settings import Inputs
 
 PLAIN = 12  # bytes by which a plain background may vary
+REDRAWN = 0.3  # a code with less of its pixels masked is kept, or drawing would stray before it met the mask's edge
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Brief:
     fps: float
     given: Given | None = None  # with one row
     strength: float | None = None  # if set, each seed redraws blots that cover this share of the given codes
+    first: Tensor | None = None  # bytes [T, H, W, C] that stand in for the first decoded frames
+    mirrored: tuple[int, ...] = ()  # the axes of [T, H, W, C] along which the generator sees it all reversed
     finish: Callable[[Tensor], Tensor] = lambda pixels: pixels  # from decoded bytes [T, H, W, C] to the result's
 
     def given_for(self, seed: int) -> Given:
@@ -40,10 +43,10 @@ class Brief:
         return self.given._replace(kept=self.given.kept.masked_fill(redrawn, FREE))
 
 
-def make_brief(artist: Artist, inputs: Inputs) -> Brief:
+def make_brief(artist: Artist, inputs: Inputs, prompted: bool) -> Brief:
     """Read the files of `inputs`, which `artist` is known to be able to use."""
     if inputs.mask is not None or inputs.recolour:
-        brief = _edit(artist, inputs)
+        brief = _edit(artist, inputs, prompted)
     elif inputs.source is not None:
         brief = _from_source(artist, inputs)
     else:
@@ -51,7 +54,7 @@ def make_brief(artist: Artist, inputs: Inputs) -> Brief:
     return brief if inputs.sketch is None else _with_sketch(artist, brief, inputs)
 
 
-def _edit(artist: Artist, inputs: Inputs) -> Brief:
+def _edit(artist: Artist, inputs: Inputs, prompted: bool) -> Brief:
     """Completion, manipulation and recolouring. A clip keeps its own rate, so that none of its frames is lost."""
     with opened(inputs.source, inputs.source_role) as footage:
         fps = artist.fps if inputs.video is None else footage.rate or artist.fps
@@ -62,16 +65,16 @@ def _edit(artist: Artist, inputs: Inputs) -> Brief:
     mask = everywhere if inputs.mask is None else read_mask(inputs.mask, fps, frames, height, width)
     tokenizer = artist.tokenizer
     canvas = Canvas(pixels, mask, artist.size, tokenizer.config.channels)
-    kept = tokenizer.encode((canvas.seen if inputs.recolour else canvas.emptied())[None]).cpu()
-    hidden = F.max_pool2d(canvas.hidden.float().movedim(-1, 1), tokenizer.stride).movedim(1, -1)
-    redrawn = tokenizer.grouped(hidden[None]).amax(2) > 0
+    may_mirror = artist.generator.config.mirrors and not inputs.recolour and inputs.sketch is None
+    # What is drawn first follows the prompt best, and what is drawn last follows its surroundings.
+    mirrored = canvas.axes_with_mask(late=prompted) if may_mirror else ()
+    kept = tokenizer.encode((canvas.seen if inputs.recolour else canvas.emptied()).flip(mirrored)[None]).cpu()
+    hidden = F.avg_pool2d(canvas.hidden.flip(mirrored).float().movedim(-1, 1), tokenizer.stride).movedim(1, -1)
+    redrawn = tokenizer.grouped(hidden[None]).amax(2) >= min(1e-6 if inputs.recolour else REDRAWN, float(hidden.max()))
     if inputs.recolour:
-        return Brief(
-            frames, fps, Given(kept.masked_fill(redrawn & torch.tensor([False, True]), FREE)), None, canvas.recoloured
-        )
-    return Brief(
-        frames, fps, Given(kept.masked_fill(redrawn, FREE)), None, partial(canvas.pasted, stride=tokenizer.stride)
-    )
+        redrawn = redrawn & torch.tensor([False, True])
+    finish = canvas.recoloured if inputs.recolour else partial(canvas.pasted, stride=tokenizer.stride)
+    return Brief(frames, fps, Given(kept.masked_fill(redrawn, FREE)), mirrored=mirrored, finish=finish)
 
 
 def _from_source(artist: Artist, inputs: Inputs) -> Brief:
@@ -98,7 +101,7 @@ def continuing(artist: Artist, first: Tensor, frames: int) -> Brief:
     """A clip that begins with the bytes `first` [T, H, W, C], which stay as they are in the result."""
     kept, whole = _all_free(artist, frames), 1 + (len(first) - 1) // artist.tokenizer.config.time_stride
     kept[:, :whole] = artist.tokenizer.encode(first[None])[:, :whole]
-    return Brief(frames, artist.fps, Given(kept), None, lambda pixels: torch.cat([first, pixels[len(first) :]]))
+    return Brief(frames, artist.fps, Given(kept), first=first)
 
 
 def staged(image: Image.Image, artist: Artist, inset: bool = False) -> Image.Image:

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from genstudio.models.pixels import LUMA, to_bytes, to_float, without_alpha
 
+STILL = 10  # root-mean-square bytes; a change of twice this is all motion
+
 
 class Canvas:
     """The model sees the largest window of its own shape around the mask, squeezed if the mask needs more."""
@@ -22,6 +24,11 @@ class Canvas:
         touched = torch.cat([_scaled(frame[self.box][..., None].float(), size) > 0 for frame in mask])
         self.hidden = touched.expand(len(pixels), -1, -1, -1)
 
+    def axes_with_mask(self, late: bool) -> tuple[int, ...]:
+        """Those of [T, H, W, C] along which the mask lies in the first half, or if `late` in the second."""
+        centre = (self.hidden.any(0)[..., 0].nonzero().float().mean(0) + 0.5) / torch.tensor(self.hidden.shape[1:3])
+        return tuple(axis for axis in (1, 2) if (centre[axis - 1] > 0.55 if late else centre[axis - 1] < 0.45))
+
     def emptied(self) -> Tensor:
         """The model's view [T, H, W, C] with the masked part smoothed over, so that no code tells what was there."""
         return _fill(self.seen, ~self.hidden)
@@ -29,8 +36,8 @@ class Canvas:
     def pasted(self, drawn: Tensor, stride: int) -> Tensor:
         """The frames with `drawn` inside the mask. What the tokenizer got wrong outside is carried a little way in."""
         made, known = to_float(drawn), ~self.hidden
-        nearness = F.avg_pool2d(known.float().movedim(-1, 1), 2 * stride + 1, 1, stride, count_include_pad=False)
-        mended = made + _fill(self.seen - made, known) * (2.5 * nearness.movedim(1, -1)).clamp(max=1)
+        nearness = F.avg_pool2d(known.float().movedim(-1, 1), stride | 1, 1, stride // 2, count_include_pad=False)
+        mended = made + _fill(self.seen - made, known) * (2 * nearness.movedim(1, -1)).clamp(max=1)
         return self._put(mended, keep_shading=False)
 
     def recoloured(self, drawn: Tensor) -> Tensor:
@@ -49,6 +56,20 @@ class Canvas:
 
     def _floats(self, pixels: Tensor) -> Tensor:
         return _with_channels(to_float(pixels), self.channels)
+
+
+def carried_on(first: Tensor, decoded: Tensor, stride: int) -> Tensor:
+    """A decoded clip that begins with the frames `first`, and keeps the last one's own pixels where nothing moves.
+
+    Otherwise a background would turn soft, and flicker, from the first frame that is drawn.
+    """
+    own, seen, result = first[-1].float(), decoded[len(first) - 1].float(), decoded.clone()
+    result[: len(first)] = first
+    for frame in result[len(first) :]:
+        change = (frame - seen).square().mean(-1)[None]
+        nearby = F.avg_pool2d(change, stride | 1, 1, stride // 2, count_include_pad=False)[0, ..., None].sqrt()
+        frame.copy_(own.lerp(frame.float(), (nearby / STILL - 1).clamp(0, 1)).round())
+    return result
 
 
 def _with_channels(pixels: Tensor, channels: int) -> Tensor:
@@ -86,6 +107,9 @@ def _fill(pixels: Tensor, known: Tensor) -> Tensor:
             return values
         sums, shares = (F.avg_pool2d(each, 2, ceil_mode=True) for each in (values, weights))
         coarse = level(sums / shares.clamp_min(1e-6), (shares > 0).float())
-        return values + (1 - weights) * F.interpolate(coarse, values.shape[2:], mode="bilinear")
+        filled = values + (1 - weights) * F.interpolate(coarse, values.shape[2:], mode="bilinear")
+        for _ in range(4 * (min(values.shape[2:]) > 2)):  # which draws it to the known pixels right beside it
+            filled = values + (1 - weights) * F.avg_pool2d(filled, 3, 1, 1, count_include_pad=False)
+        return filled
 
     return level(pixels.movedim(-1, 1), known.movedim(-1, 1).float()).movedim(1, -1)

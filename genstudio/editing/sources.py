@@ -48,7 +48,7 @@ def opened(source: Any, role: str) -> Iterator[Footage]:
 def _images(source: Any) -> list[Image.Image]:
     source = getattr(source, "pixels", source)
     if isinstance(source, Tensor | np.ndarray):
-        pixels = torch.as_tensor(np.array(source.cpu() if isinstance(source, Tensor) else source))
+        pixels = source.cpu() if isinstance(source, Tensor) else torch.from_numpy(source.copy())
         if pixels.dtype not in (torch.uint8, torch.bool) or pixels.ndim not in (2, 3, 4) or not pixels.numel():
             raise StudioError("an array must hold bytes, as [height, width, channels] or with frames first")
         pixels = pixels * 255 if pixels.dtype == torch.bool else pixels

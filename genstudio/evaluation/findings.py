@@ -48,7 +48,8 @@ def _some(rows: np.ndarray, count: int) -> np.ndarray:
 def judge_tokenizer(findings: Findings, tokenizer: Tokenizer, dataset: Dataset, split: Split) -> None:
     which = "held-out" if len(split.held_out) else "training"
     rows = _some(
-        split.held_out if len(split.held_out) else np.unique(split.training), max(16, 256 // dataset.pixels.frames)
+        dataset.clips_among(split.held_out if len(split.held_out) else np.unique(split.training)),
+        max(16, 256 // dataset.pixels.frames),
     )
     which += " clips" if dataset.pixels.lengths[rows].max() > 1 else " pictures"
     labels = {"psnr": ("PSNR", "{:.2f} dB"), "ssim": ("SSIM", "{:.3f}"), "usage": ("Codes in use", "{:.0%}")}
@@ -91,7 +92,7 @@ def judge_generator(
     else:
         _judge_copies(findings, studio.tokenizer, dataset, split, results)
     if samples.shape[1] > 1:
-        _judge_prediction(findings, studio, dataset, split, min(count, 64))
+        _judge_prediction(findings, studio, dataset, split, min(max(count, 32), 128))
 
     if studio.reranker is None:
         findings.remarks.append("There is no CLIP score, as this model has no scorer; name one with --reranker.")

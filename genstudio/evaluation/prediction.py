@@ -11,15 +11,15 @@ from genstudio.studio import Studio
 LIKELIEST = Settings(guidance=1, temperature=0, min_p=0)
 
 
-def prediction_psnr(studio: Studio, dataset: Dataset, rows: np.ndarray) -> dict[str, float]:
-    """Mean PSNR of the second half of each clip against the real frames, given the first half and the caption.
+def prediction_psnr(studio: Studio, dataset: Dataset, rows: np.ndarray, given: float = 0.5) -> dict[str, float]:
+    """Mean PSNR of the rest of each clip against the real frames, from the caption and the `given` share of it.
 
     "repeated_codes" repeats the last given frame as the tokenizer gives it back, which is all that the model sees.
     """
     scores, stride = [], studio.tokenizer.config.time_stride
     for row in rows.tolist():
         clip = dataset.pixels[np.array([row])][0, : dataset.pixels.lengths[row]]
-        keep = 1 + (len(clip) // 2 - 1) // stride * stride
+        keep = 1 + max(0, int(given * len(clip)) - 1) // stride * stride
         inputs = Inputs(len(clip), video=clip, keep=keep)
         ((made,),) = studio.generate_many(
             [Request(dataset.item(row).captions[0][:2000], 1, 1, 0, LIKELIEST, inputs=inputs)]

@@ -45,7 +45,7 @@ class CodePart(nn.Module):
         self.embed = nn.Embedding(size + 1, config.code_width)
         self.given = nn.Linear(config.width + earlier_width, config.width) if earlier_width else None
         self.unembed = nn.Linear(config.width, size)
-        self.unembed_vector = nn.Linear(config.width, 2 * dim, bias=False)
+        self.unembed_vector: nn.Linear | None = nn.Linear(config.width, 2 * dim, bias=False)
         nn.init.normal_(self.embed.weight, std=0.3)
         nn.init.zeros_(self.unembed.weight)
 
@@ -56,8 +56,18 @@ class CodePart(nn.Module):
         """Logits [..., K], given the descriptions of the earlier parts at the same position."""
         if self.given is not None:
             hidden = norm(hidden + squared_relu(self.given(torch.cat([hidden, *earlier], -1))))
-        vectors = self.codebook[:-1]  # logits that are quadratic in them make a Gaussian over the codebook
-        return self.unembed(hidden) + F.linear(self.unembed_vector(hidden), torch.cat([vectors, vectors.square()], -1))
+        logits = self.unembed(hidden)
+        return logits if self.unembed_vector is None else logits + F.linear(self.unembed_vector(hidden), self._powers())
+
+    def fold(self) -> None:
+        """Make the two shares of the logits one matrix, for sampling."""
+        if self.unembed_vector is not None:
+            self.unembed.weight.addmm_(self._powers(), self.unembed_vector.weight)
+            self.unembed_vector = None
+
+    def _powers(self) -> Tensor:
+        """Logits that are quadratic in the codes' vectors make a Gaussian over the codebook."""
+        return torch.cat([self.codebook[:-1], self.codebook[:-1].square()], -1)
 
 
 class Generator(nn.Module):
@@ -143,15 +153,13 @@ class Generator(nn.Module):
         described = torch.cat(self.describe(kept.where(kept != FREE, self.blank_codes(1, 1))), -1)
         return self.surveyor(described, (kept != FREE).flatten(2).any(2), given)
 
-    def slot_inputs(self, near: Tensor, positions: Tensor, surveyed: Tensor | None, since: Tensor | int = 0) -> Tensor:
+    def slot_inputs(self, near: Tensor, positions: Tensor, since: Tensor | int = 0) -> Tensor:
         """Inputs [B, Q, D] at `positions`, from the descriptions of their neighbours [B, Q · neighbours, E].
 
         `since` [B, 1] is the time of frame 0, where it is from the middle of a clip.
         """
         t, y, x = positions.unbind(-1)
         inputs = self.surroundings(near.reshape(len(near), len(t), -1)).float() + self.embed_place[y, x]
-        if surveyed is not None:
-            inputs = inputs + self.heed(surveyed)
         if self.config.clock:  # after the first lap, time goes round; what differs in later laps is learned on top
             t, lap = t + since, self.config.frames - 1
             phase = ((t - 1) % lap + 1) * (t > 0)
@@ -176,9 +184,10 @@ class Generator(nn.Module):
         visible = torch.cat(described, -1)
         if withheld is not None:
             visible = blank.where(withheld[..., None], visible)
-        surveyed = None if given is None else self.survey(given)
         near = blank.where(plan.absent, plan.neighbours(visible))
-        slots = self.slot_inputs(near, layout.positions, None if surveyed is None else layout.to_slots(surveyed), since)
+        slots = self.slot_inputs(near, layout.positions, since)
+        if given is not None and (surveyed := self.survey(given)) is not None:
+            slots = slots + self.heed(layout.to_slots(surveyed))
         stream, rotation = torch.cat([text.inputs, slots + text.pooled], 1), self.rotation(layout.positions, length)
         hidden = self.transformer(stream, WholeStream(plan, text.bias), rotation)
         logits = [part(hidden[:, length:], described[:index]) for index, part in enumerate(self.parts)]

@@ -33,6 +33,7 @@ class GeneratorConfig(Config, frozen=True):
     edits: bool = False  # it sees kept codes ahead of drawing, and so joins up with them
     sketch: Literal["none", "lines", "labels"] = "none"
     condition_width: Width = 64
+    mirrors: bool = False  # a masked picture may be mirrored to choose when the mask is drawn, even upside down
     # For a motion model, which animates the pictures of another:
     first_frame: Literal["drawn", "given"] = "drawn"
     clock: bool = False  # slots know their frame's number, as scripted motions need
@@ -64,7 +65,7 @@ class GeneratorSpec(Config, frozen=True):
     codebooks: tuple[tuple[Count, Width], ...]  # for each part, the number of codes and the width of their vectors
     vocabulary_size: Count
     tokenizer_hash: str
-    stride: Side = 1  # the tokenizer's, by which a sketch is cut up
+    stride: Side  # the tokenizer's, by which a sketch is cut up
     fps: Rate = USUAL_FPS
 
     def __post_init__(self) -> None:

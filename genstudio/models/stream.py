@@ -16,10 +16,12 @@ WORTH_TILING = 0.6  # of the cost of attending in such chunks
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    # The fused kernel's backward pass is slow on a CPU, and it takes no tiles.
-    if q.ndim > 4 or (q.requires_grad and q.device.type == "cpu"):
-        return (q * q.shape[-1] ** -0.5 @ k.mT + bias.to(q.dtype)).softmax(-1) @ v
-    return F.scaled_dot_product_attention(q, k, v, bias.to(q.dtype))
+    """In the precision of `v`. The fused kernel takes no tiles, and its backward pass is slow on a CPU."""
+    if v.dtype != torch.float32:
+        q, k, bias = q.to(v.dtype), k.to(v.dtype), bias.to(v.dtype)
+    if q.ndim > 4 or (q.requires_grad and q.is_cpu):
+        return (q * q.shape[-1] ** -0.5 @ k.mT + bias).softmax(-1) @ v
+    return F.scaled_dot_product_attention(q, k, v, bias)
 
 
 class Reader:
@@ -30,14 +32,14 @@ class Reader:
         (batch, length), queries = text_bias.shape, len(window.bias)
         text = text_bias[:, None].expand(-1, queries, -1)
         self.bias = torch.cat([text, window.bias.expand(batch, -1, -1)], -1)[:, None]
-        self.keys: Tensor | slice = slice(0, self.bias.shape[-1])
+        self.keys: Tensor | int = self.bias.shape[-1]
         if window.picked is not None:
             self.keys = torch.cat([torch.arange(length, device=text.device), length + window.picked])
 
     def __call__(self, q: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """`keys` and `values` [B, heads, L + slots, head width] hold the whole stream so far."""
-        if isinstance(self.keys, slice):
-            return attention(q, keys[:, :, self.keys], values[:, :, self.keys], self.bias)
+        if isinstance(self.keys, int):
+            return attention(q, keys.narrow(2, 0, self.keys), values.narrow(2, 0, self.keys), self.bias)
         return attention(q, keys.index_select(2, self.keys), values.index_select(2, self.keys), self.bias)
 
 
@@ -97,7 +99,7 @@ class WholeStream:
                 self.sizes[name] = [len(window.bias) for window in reads]
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        name = self.names[layer]
+        name, q, k = self.names[layer], q.to(v.dtype), k.to(v.dtype)
         text, *chunks = q.split([self.length, *self.sizes[name]], dim=2)
         attended = [attend_text(text, k[:, :, : self.length], v[:, :, : self.length])]
         attended += [read(chunk, k, v) for read, chunk in zip(self.readers[name], chunks, strict=True)]

@@ -7,14 +7,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 # (layer, queries, keys, values), each [B, heads, S, head width], to the attended values of the same shape.
+# Queries and keys come in fp32.
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-Rotation = tuple[Tensor, Tensor]
+Rotation = Tensor
 
 SLOWEST_TURN = 0.02  # radians per position
+_ZERO = torch.zeros((), device="cpu")
 
 
 def norm(x: Tensor) -> Tensor:
-    return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+    """To a root mean square of 1. Sampling pays by the operation, and on a CPU torch's own takes six."""
+    if torch.is_grad_enabled() or not x.is_cpu:
+        return F.rms_norm(x, x.shape[-1:], eps=1e-12)
+    return torch.addcdiv(_ZERO, x, torch.linalg.vector_norm(x, 2, -1, True), value=x.shape[-1] ** 0.5)
 
 
 def squared_relu(x: Tensor) -> Tensor:
@@ -23,20 +28,26 @@ def squared_relu(x: Tensor) -> Tensor:
 
 
 def rotary(positions: Tensor, head_width: int) -> Rotation:
-    """Rotary tables for positions (t, y, x), [S, 3] to twice [S, 1, head width].
+    """Rotary tables for positions (t, y, x), [S, 3] to [S, 1, head width / 2, 2]: cosines and sines.
 
     Each axis turns a quarter of a head. The last quarter stays still, to match text with codes wherever they are.
     """
     pairs = head_width // 8
     speeds = SLOWEST_TURN ** torch.linspace(0, 1, pairs, device=positions.device)
     angles = F.pad((positions[..., None] * speeds).flatten(1), (0, pairs))[:, None]
-    return torch.cat([angles.cos(), angles.cos()], -1), torch.cat([-angles.sin(), angles.sin()], -1)
+    return torch.stack([angles.cos(), angles.sin()], -1)
+
+
+def turn(x: Tensor, rotation: Rotation) -> Tensor:
+    """The two halves of each head of [B, S, heads, head width] are the two coordinates that turn."""
+    (first, second), (cos, sin) = x.chunk(2, -1), (table.contiguous() for table in rotation.unbind(-1))
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
 
 
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, mlp_ratio: int) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.activation, self.turn = heads, squared_relu, turn
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.mix = nn.Linear(width, width, bias=False)
         self.up = nn.Linear(width, mlp_ratio * width, bias=False)
@@ -45,14 +56,12 @@ class Block(nn.Module):
         nn.init.zeros_(self.down.weight)
 
     def forward(self, x: Tensor, layer: int, attend: Attend, rotation: Rotation | None) -> Tensor:
-        qk, v = self.qkv(norm(x)).unflatten(-1, (3 * self.heads, -1)).split(2 * self.heads, dim=2)
+        heads, (batch, length, _) = self.heads, x.shape
+        qk, v = self.qkv(norm(x)).view(batch, length, 3 * heads, -1).split_with_sizes((2 * heads, heads), 2)
         qk = norm(qk.float())  # bounds the attention logits, which keeps high learning rates stable
-        if rotation is not None:
-            cos, sin = rotation
-            qk = qk * cos + torch.cat(qk.chunk(2, -1)[::-1], -1) * sin
-        q, k = qk.to(v.dtype).transpose(1, 2).chunk(2, dim=1)
+        q, k = (qk if rotation is None else self.turn(qk, rotation)).transpose(1, 2).chunk(2, 1)
         x = x + self.mix(attend(layer, q, k, v.transpose(1, 2)).transpose(1, 2).flatten(2))
-        return x + self.down(squared_relu(self.up(norm(x))))
+        return x + self.down(self.activation(self.up(norm(x))))
 
 
 class Transformer(nn.Module):

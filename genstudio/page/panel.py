@@ -46,7 +46,7 @@ class Panel:
                 )
                 seed = gr.Number(-1, precision=0, label="Seed", info="-1 is random; candidate i uses seed + i")
             with gr.Row():
-                usual = usual_guidance(self.shop.studio(self.shop.first))
+                usual = self.usual_guidance(self.shop.studio(self.shop.first))
                 self.guidance = gr.Number(usual, step=0.5, label="Guidance", info="1 is none")
                 temperature = gr.Number(
                     Settings.temperature, step=0.1, label="Temperature", info="0 takes the likeliest"
@@ -57,6 +57,10 @@ class Panel:
             negative = gr.Textbox(label="Steer away from", max_lines=1)
         self.settings = [count, candidates, seed, self.guidance, negative, temperature, top_k, top_p, min_p]
         self.ticket = gr.Number(0, precision=0, visible=False)
+
+    def usual_guidance(self, studio: Studio) -> float:
+        """The starter knows its stickers by heart, so guidance only narrows each thing down to one of its styles."""
+        return 1.0 if studio.folder == STARTER and self.name != "edit" else Settings.guidance
 
     def connect(self, page: gr.Blocks, read_inputs: Callable[..., Inputs], fields: list[Any]) -> None:
         self.draw_on([self.start.click, self.prompt.submit], read_inputs, fields, api_name=self.name)
@@ -123,11 +127,6 @@ class Panel:
 
     def _forget(self, visit: gr.Request) -> None:
         self._stopped.pop(visit.session_hash, None)
-
-
-def usual_guidance(studio: Studio) -> float:
-    """The starter knows its stickers by heart, so guidance only narrows each thing down to one of its styles."""
-    return 1.0 if studio.folder == STARTER else Settings.guidance
 
 
 def name_of_selected(event: gr.SelectData) -> str:

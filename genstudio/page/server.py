@@ -20,7 +20,7 @@ from genstudio.errors import StudioError
 from genstudio.page.explain_tabs import masks_tab, tokenizer_tab
 from genstudio.page.generate_tab import GenerateTab, examples
 from genstudio.page.history import History
-from genstudio.page.panel import Panel, usual_guidance
+from genstudio.page.panel import Panel
 from genstudio.page.source_tabs import SourceTab
 from genstudio.page.train_tab import Training, train_tab
 from genstudio.page.workshop import QUIET, Workshop
@@ -67,7 +67,7 @@ def build_page(shop: Workshop, training: Training | None) -> gr.Blocks:
             return {
                 model: gr.Dropdown(list(shop.studios), value=name, visible=True),
                 generate.examples: gr.Dataset(samples=examples(studio)),
-                **{panel.guidance: usual_guidance(studio) for panel in panels},
+                **{panel.guidance: panel.usual_guidance(studio) for panel in panels},
             }
 
         with gr.Tabs() as tabs:
@@ -101,7 +101,8 @@ def serve(model: str | None, host: str, port: int, out: Path, browser: bool, **o
         os.environ.pop("GRADIO_ALLOWED_PATHS", None)
         shop = Workshop(partial(Studio.load, **options), model, out, served)
         # The first pictures prepare the kernels for all later ones.
-        shop.soon(lambda: list(shop.studio(shop.first).stream(Request("a fox", inputs=Inputs(1)))))
+        first = shop.studio(shop.first)
+        shop.soon(lambda: list(first.stream(Request("a fox", inputs=Inputs(1)))))
         training = Training(Path(scratch) / "training.log") if is_loopback(host) else None
         page = build_page(shop, training)
         _, url, _ = page.launch(

@@ -66,8 +66,12 @@ class SourceTab:
         panel.show_settings(8)
         panel.connect(page, self._inputs, [self.task, self.file, self.brush, self.pad, self.frames, self.strength])
         fields = [self.hint, self.file, self.brush, self.pad, self.strength]
-        events = [tab.select, self.task.change, self.file.change]
-        gr.on(events, self._arrange, [panel.model, self.task, self.file], fields, trigger_mode="always_last", **QUIET)
+        chosen = [panel.model, self.task, self.file]
+        gr.on([self.task.change, self.file.change], self._arrange, chosen, fields, trigger_mode="always_last", **QUIET)
+        tab.select(self._hint, chosen, self.hint, **QUIET)  # which leaves any brush strokes alone
+
+    async def _hint(self, model: str, name: str, path: str | None) -> str:
+        return (await self._arrange(model, name, path))[self.hint]
 
     async def _arrange(self, model: str, name: str, path: str | None) -> dict[Any, Any]:
         """Show the fields of the chosen task, or why the model cannot do it."""

@@ -10,6 +10,8 @@ from genstudio.attention.layout import Layout
 from genstudio.models.generator import Generator
 from genstudio.models.stream import Reader, attend_text
 
+TURNED_AT_ONCE = 1024  # slots whose rotary tables are made together
+
 
 class CachedStream:
     """Runs the transformer over a stream one step at a time."""
@@ -21,35 +23,48 @@ class CachedStream:
         rows, text = rows.to(layout.device), generator.read_text(distinct.to(layout.device))
         self.text_bias, self.pooled = text.bias[rows], text.pooled[rows]
         self.capacities = {pattern: layout.capacity(pattern) for pattern in set(generator.patterns)}
-        self.keys: list[Tensor] = []
-        self.values: list[Tensor] = []
+        self.caches: list[tuple[Tensor, Tensor]] = []  # keys and values
+        self._turned, self._rotation = range(0), generator.rotation(layout.positions[:0], self.length)
 
         def prefill(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            v = v.float() if v.is_cpu else v  # there, so few queries attend sooner in fp32
             size = self.length + self.capacities[generator.patterns[layer]]
-            for cache, new in ((self.keys, k), (self.values, v)):
-                cache.append(new.new_empty(len(rows), new.shape[1], size, new.shape[3]))
-                cache[layer][:, :, : self.length] = new[rows]
+            keys, values = v.new_empty(2, len(rows), v.shape[1], size, v.shape[3])
+            keys[:, :, : self.length], values[:, :, : self.length] = k[rows], v[rows]
+            self.caches.append((keys, values))
             return attend_text(q, k, v)
 
-        generator.transformer(text.inputs, prefill, generator.rotation(layout.positions[:0], self.length))
+        generator.transformer(text.inputs, prefill, self._rotation)
 
     def advance(self, inputs: Tensor, start: int, stop: int) -> Tensor:
-        """The hidden states [B, Q, D] of one step. `inputs` [B / passes, Q, D] serve every guidance pass."""
-        layout, slots = self.layout, torch.arange(start, stop, device=inputs.device)
-        places = {pattern: self.length + slots % size for pattern, size in self.capacities.items()}
+        """The hidden states [B, Q, D] of one step. `inputs` [B / passes, Q, D] serve every pass alike."""
+        layout, patterns = self.layout, self.generator.patterns
         readers = {
-            pattern: Reader(layout.window(pattern, start, stop, size), self.text_bias)
+            pattern.name: Reader(layout.window(pattern, start, stop, size), self.text_bias)
             for pattern, size in self.capacities.items()
         }
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            pattern = self.generator.patterns[layer]
-            self.keys[layer].index_copy_(2, places[pattern], k)
-            self.values[layer].index_copy_(2, places[pattern], v)
-            return readers[pattern](q, self.keys[layer], self.values[layer])
+            keys, values = self.caches[layer]
+            self._store(keys, k, start)
+            self._store(values, v, start)
+            return readers[patterns[layer].name](q, keys, values)
 
+        if stop > self._turned.stop:
+            self._turned = range(start, stop + TURNED_AT_ONCE)
+            self._rotation = self.generator.rotation(layout.positions[start : self._turned.stop])
+        rotation = self._rotation[start - self._turned.start : stop - self._turned.start]
         inputs = (inputs + self.pooled.unflatten(0, (-1, len(inputs)))).flatten(0, 1)
-        return self.generator.transformer(inputs, attend, self.generator.rotation(layout.positions[start:stop]))
+        return self.generator.transformer(inputs, attend, rotation)
+
+    def _store(self, cache: Tensor, new: Tensor, slot: int) -> None:
+        count, end = new.shape[2], cache.shape[2]
+        place = self.length + slot % (end - self.length)
+        if place + count <= end:
+            cache.narrow(2, place, count).copy_(new)
+        else:
+            cache[:, :, place:] = new[:, :, : end - place]
+            cache[:, :, self.length : self.length + place + count - end] = new[:, :, end - place :]
 
 
 def bytes_per_row(generator: Generator, layout: Layout) -> int:

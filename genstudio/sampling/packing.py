@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from genstudio.hardware import Precision, pick_dtype
 from genstudio.models.generator import Generator
+from genstudio.models.transformer import Block
 
 
 class PackedLinear(nn.Module):
@@ -15,9 +16,9 @@ class PackedLinear(nn.Module):
     whatever other rows it is batched with, which is what lets a seed bring its picture back in bf16.
     """
 
-    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype, relu: bool = False) -> None:
         super().__init__()
-        self.dtype = dtype
+        self.dtype, self.after = dtype, "relu" if relu else "none"
         self.weight = linear.weight.detach().to(dtype)
         self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
         on_x86 = self.weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -26,9 +27,25 @@ class PackedLinear(nn.Module):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 64)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x if x.dtype == self.dtype else x.to(self.dtype)
         if self.weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(x.to(self.dtype), self.weight, self.bias, "none", [], "")
-        return F.linear(x.to(self.dtype), self.weight, self.bias)
+            return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.after, [], "")
+        x = F.linear(x, self.weight, self.bias)
+        return x.relu_() if self.after == "relu" else x
+
+    __call__ = forward  # it has no hooks, and a step makes dozens of calls
+
+
+def _pair_up(block: Block) -> None:
+    """Put the two coordinates that turn next to each other, so that turning them is one complex product."""
+    queries_and_keys = block.qkv.weight.unflatten(0, (3, block.heads, 2, -1))[:2]
+    queries_and_keys.copy_(queries_and_keys.transpose(2, 3).clone().reshape(queries_and_keys.shape))
+    block.turn = _turn_pairs
+
+
+def _turn_pairs(x: Tensor, rotation: Tensor) -> Tensor:
+    x.view(torch.complex64).mul_(torch.view_as_complex(rotation))
+    return x
 
 
 def sampling_dtype(precision: Precision, device: torch.device) -> torch.dtype:
@@ -44,6 +61,13 @@ def sampling_dtype(precision: Precision, device: torch.device) -> torch.dtype:
 def pack(generator: Generator, device: torch.device, dtype: torch.dtype) -> Generator:
     """Change `generator` in place. The logits stay in fp32, as guidance magnifies their errors."""
     generator.to(device).eval().requires_grad_(False)
+    for part in generator.parts:
+        part.fold()
+    for block in generator.transformer.modules():
+        if isinstance(block, Block):
+            block.up, block.activation = PackedLinear(block.up, dtype, relu=True), torch.square  # type: ignore[assignment]
+            if device.type != "mps":  # which may lack complex numbers
+                _pair_up(block)
     for path, module in list(generator.named_modules()):
         if isinstance(module, nn.Linear):
             generator.set_submodule(

@@ -75,8 +75,9 @@ def draw(
     surveyed = None if given is None else _surveyed(generator, given, layout)
     for start, stop in layout.steps:
         near = slots[:, layout.neighbours[start:stop, : generator.neighbours].flatten()]
-        hints = None if surveyed is None else surveyed[:, start:stop]
-        inputs = generator.slot_inputs(torch.cat(generator.describe(near), -1), layout.positions[start:stop], hints)
+        inputs = generator.slot_inputs(torch.cat(generator.describe(near), -1), layout.positions[start:stop])
+        if surveyed is not None:  # the other pass goes without, so that guidance strengthens these as it does text
+            inputs = torch.cat([inputs + generator.heed(surveyed[:, start:stop]), *[inputs] * guided])
         hidden = stream.advance(inputs, start, stop)
         chosen: list[Tensor] = []
         for index, part in enumerate(generator.parts):

@@ -30,6 +30,7 @@ from genstudio.training.recipes import GeneratorRecipe
 from genstudio.training.task import Objective, Task, Tensors
 
 REVIEW_ROWS = 256
+HELPED_DROPOUT = 0.4  # of the text, beside a mask or a sketch, which a model that knows its captions would ignore
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -96,13 +97,16 @@ class GeneratorTask(Task):
     def batch(self, draw: Draw, progress: float) -> Tensors:
         chance, loss = draw.uniform("text", 3), self.recipe.loss
         ids = self.captions.ids(self.captions.texts(draw.rows, chance[:, 0]))
-        ids[chance[:, 1] < loss.text_dropout, 1:] = PAD
         batch, model = self._examples(draw.rows, ids), self.recipe.model
+        helped = torch.zeros(len(ids), dtype=torch.bool)
         if model.edits or model.sketch != "none":
             batch["kept"] = random_kept(batch["codes"].long(), draw, loss.masked * model.edits)
+            helped |= (batch["kept"] != FREE).flatten(1).any(1)
         if model.sketch != "none":
             frames = torch.arange(batch["codes"].shape[1]) * self.tokenizer.config.time_stride
             batch["sketch"], batch["sketched"] = random_sketches(self.dataset, draw, loss.sketched, frames)
+            helped |= batch["sketched"][:, 0]
+        ids[chance[:, 1] < torch.where(helped, max(loss.text_dropout, HELPED_DROPOUT), loss.text_dropout), 1:] = PAD
         if loss.code_dropout:
             batch["withheld"] = (
                 draw.uniform("codes", batch["codes"][0, ..., 0].numel()) < chance[:, 2:] * loss.code_dropout
@@ -128,7 +132,7 @@ class GeneratorTask(Task):
     def review(self, folder: Path) -> tuple[dict[str, float], Image.Image]:
         device = self.tokenizer.device
         generator = Generator.load(folder).to(device)
-        metrics = {"val_loss": self._validation_loss(generator)} if len(self.split.held_out) else {}
+        metrics = {"val_loss": self.validation_loss(generator)} if len(self.split.held_out) else {}
         pack(generator, device, sampling_dtype("auto", device))
         rows = self.preview_rows(16 if self.recipe.model.frames == 1 else 6)[: batch_limit(generator)]
         prompts, given = self.captions.texts(rows), None
@@ -142,7 +146,7 @@ class GeneratorTask(Task):
         return metrics, film_sheet([to_images(clip) for clip in self.tokenizer.decode(codes)], prompts)
 
     @torch.no_grad()
-    def _validation_loss(self, generator: Generator) -> float:
+    def validation_loss(self, generator: Generator) -> float:
         device, config = self.tokenizer.device, self.recipe.train
         objective, total = NextCode(generator, 0.0), 0.0
         rows = np.random.default_rng(0).permutation(self.dataset.clips_among(self.split.held_out))

@@ -48,6 +48,6 @@ def random_sketches(dataset: Dataset, draw: Draw, share: float, frames: Tensor) 
         if not paired[place]:
             clip = edges(clip, USUAL_EDGE * (0.5 + 1.3 * threshold[place]))
             if thick[place] < 0.25:
-                clip = F.max_pool2d(clip.movedim(-1, 1), 3, 1, 1).movedim(1, -1)
+                clip = F.max_pool2d(clip.movedim(-1, 1).float(), 3, 1, 1).movedim(1, -1)
         sketches[place] = clip
     return sketches, counts[:, None] & ((frames == 0) | (first_only[:, None] > 0.3))

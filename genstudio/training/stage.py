@@ -32,7 +32,7 @@ from genstudio.training.task import Objective, Task
 from genstudio.training.tokenizer_task import TokenizerTask
 from genstudio.training.world import World
 
-# torch.compile takes most of a minute and then trains a third faster, so it is for budgets from these up.
+# torch.compile takes a minute for each shape of batch and then trains a third faster, so it pays from these up.
 COMPILE_MINUTES, COMPILE_STEPS = 4, 2000
 SETUP_SHARE = 0.15  # of a budget in minutes, at most, is charged for reading the data
 
@@ -210,7 +210,8 @@ class Stage:
             from genstudio.training.deepspeed_engine import DeepSpeedEngine
 
             return DeepSpeedEngine(objective, train, self.world)
-        long = (train.minutes or 0) >= COMPILE_MINUTES or (train.steps or 0) >= COMPILE_STEPS
+        shapes = len(set(self.task.dataset.pixels.lengths[self.task.split.training] > 1))  # pictures, clips or both
+        long = (train.minutes or 0) >= shapes * COMPILE_MINUTES or (train.steps or 0) >= shapes * COMPILE_STEPS
         able = self.world.device.type == "cuda" or (self.world.device.type == "cpu" and shutil.which("g++") is not None)
         compiled = long and able and self.kind == "generator" if train.compile == "auto" else train.compile
         return TorchEngine(objective, train, self.world, compiled)
