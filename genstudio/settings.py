@@ -11,6 +11,7 @@ MAX_CANDIDATES = 1024
 MAX_SEED = 2**53 - 1  # the largest integer that a browser holds exactly
 MAX_PROMPT = 100_000  # characters
 MAX_FRAMES = 1024
+MAX_DRAWN_FRAMES = 2**16  # of all a request's candidates
 USUAL_COUNT = 4
 CANDIDATES_PER_PICTURE = 4
 USUAL_FRAMES, USUAL_FPS = 8, 8.0
@@ -121,6 +122,8 @@ class Request:
                 vars(self)[name] = _number(name, vars(self)[name], 1, MAX_CANDIDATES, whole=True)
         if self.candidates and self.candidates < self.kept:
             raise StudioError(f"cannot keep {self.kept} pictures out of {self.candidates} candidates")
+        if (self.candidates or CANDIDATES_PER_PICTURE * self.kept) * (self.inputs.frames or 1) > MAX_DRAWN_FRAMES:
+            raise StudioError(f"candidates times frames must be at most {MAX_DRAWN_FRAMES:,}")
         highest = MAX_SEED + 1 - (self.candidates or CANDIDATES_PER_PICTURE * self.kept)
         seed = _number("seed", -1 if self.seed is None else self.seed, -1, highest, whole=True)
         vars(self).update(seed=secrets.randbelow(2**31) if seed == -1 else seed)

@@ -168,6 +168,12 @@ def test_folders_of_frames_are_told_from_folders_of_pictures(tmp_path):
     assert dataset.pixels[np.array([row])][0, :, 0, 0, 0].tolist() == [0, 4, 8, 8]  # by number, and the last held
 
 
+def test_a_list_beside_a_folder_of_numbered_pictures_makes_no_clip(tmp_path):
+    pictures = np.random.default_rng(0).integers(0, 256, (5, 1, 4, 4, 3), np.uint8)
+    files = {f"train/{number}.png": encode_frames(each, "png", 8) for number, each in enumerate(pictures)}
+    assert found(write(tmp_path, files | {"train.txt": "\n".join(files)})) == dict.fromkeys(files, ([], 1))
+
+
 @given(st.integers(1, 200), st.integers(2, 20))
 def test_windows_cover_a_clip(length, frames):
     starts = window_starts(length, frames)

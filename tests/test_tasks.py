@@ -208,6 +208,7 @@ def test_a_list_mixes_pictures_and_clips(run, tmp_path):
     ("arguments", "words"),
     [
         (["--frames", 1025], "from 1 to 1024"),
+        (["--frames", 1024, "--candidates", 65], "at most 65,536"),
         (["--mask", "a.png"], "needs an image or a video"),
         (["--image", "a.png", "--video", "a.mp4"], "not both"),
         (["--image", "gone.png"], "gone.png: there is no such file"),
@@ -233,6 +234,8 @@ def test_a_clip_too_large_to_edit_is_refused_by_its_header(slider, tmp_path):
     write(tmp_path, {"b.mkv": video(np.zeros((2, 1080, 1920, 3), np.uint8), "matroska", rate=30, starts=[0, 20_000])})
     with pytest.raises(StudioError, match="over 268 million pixels"):
         slider.generate("red", video=tmp_path / "b.mkv", recolour=True)
+    with pytest.raises(StudioError, match="over 268 million pixels"):
+        slider.generate("red", image=Image.new("RGB", (1000, 1000)), frames=300, recolour=True)
 
 
 def test_a_model_says_why_it_cannot(tiny, starter):

@@ -12,7 +12,7 @@ from genstudio.data.archives import parquet_items, tar_items
 from genstudio.data.items import Item, Scan, is_clutter, stamp_of
 from genstudio.data.metadata import Listed
 from genstudio.data.pairs import pair_sketches
-from genstudio.data.sequences import find_sequences, replaced
+from genstudio.data.sequences import find_sequences, follows_on, replaced
 from genstudio.data.sidecars import MAX_SIDECAR_BYTES, Sidecars, folder_class
 from genstudio.errors import StudioError
 from genstudio.files.disk import OUTPUT_MARKER
@@ -59,15 +59,17 @@ def scan(data: Path, exclude: Path | None = None, caption_column: str | None = N
 
 
 def _caption_sequences(found: Scan, sequences: dict[str, Item]) -> None:
-    """From `x.txt` beside the folder `x`, or `caption.txt` in it."""
+    """From `x.txt` beside the folder `x`, or `caption.txt` in it. But `train.txt` beside `train` may be a list."""
     beside: dict[str, Sidecars] = {}
     for source, sequence in sequences.items():
         for folder, stem in (posixpath.split(source), (source, "caption")):
             if folder not in beside:
-                names = [path.name for path in (found.root / folder).iterdir()]
+                names = [path.name for path in (found.root / folder).iterdir() if path.suffix.lower() != ".json"]
                 read = partial(_read_sidecar, found.root / folder)
                 beside[folder] = Sidecars(names, read, found, folder and f"{folder}/")
             beside[folder].caption(sequence, [stem])
+        if sequence.captions and not follows_on(sequence):
+            sequence.captions, sequence.layout = (), "uncaptioned"
 
 
 def _walk(found: Scan, exclude: Path | None) -> Iterator[tuple[Path, str, list[str]]]:

@@ -39,11 +39,11 @@ def replaced(items: list[Item], sequences: list[Item]) -> list[Item]:
 
 def with_sequences(scan: Scan) -> list[Item]:
     """The items for a model of clips. A folder with no caption of its own is a clip if its pictures follow on."""
-    scan.items_as_clips = scan.items_as_clips or replaced(scan.items, list(filter(_follows_on, scan.sequences)))
+    scan.items_as_clips = scan.items_as_clips or replaced(scan.items, list(filter(follows_on, scan.sequences)))
     return scan.items_as_clips
 
 
-def _follows_on(sequence: Item) -> bool:
+def follows_on(sequence: Item) -> bool:
     """A class folder is numbered too, but its neighbours are no more alike than any two of its pictures."""
     places = sorted({round(share * (len(sequence.frames) - 2)) for share in np.linspace(0, 1, 6)})
     try:

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from genstudio.editing.canvas import Canvas
-from genstudio.editing.sources import at_own_size, opened, read_mask, some_frames
+from genstudio.editing.sources import MAX_EDITED_PIXELS, at_own_size, opened, read_mask, some_frames
 from genstudio.errors import StudioError
 from genstudio.files.pictures import Fit, fit_picture
 from genstudio.files.sketches import sketch_pixels
@@ -61,6 +61,8 @@ def _edit(artist: Artist, inputs: Inputs, prompted: bool) -> Brief:
         pixels = at_own_size(footage, fps, 1 if inputs.video is None else inputs.frames)
     pixels = pixels.expand(inputs.frames or 1, -1, -1, -1) if len(pixels) == 1 else pixels
     frames, height, width, _ = pixels.shape
+    if frames * height * width > MAX_EDITED_PIXELS:
+        raise StudioError(f"so many frames of the image hold over {MAX_EDITED_PIXELS // 10**6} million pixels")
     everywhere = torch.ones(1, height, width, dtype=torch.bool)
     mask = everywhere if inputs.mask is None else read_mask(inputs.mask, fps, frames, height, width)
     tokenizer = artist.tokenizer

@@ -50,4 +50,5 @@ def random_sketches(dataset: Dataset, draw: Draw, share: float, frames: Tensor) 
             if thick[place] < 0.25:
                 clip = F.max_pool2d(clip.movedim(-1, 1).float(), 3, 1, 1).movedim(1, -1)
         sketches[place] = clip
-    return sketches, counts[:, None] & ((frames == 0) | (first_only[:, None] > 0.3))
+    drawn = sketches.flatten(2).any(2).bool()  # a paired sketch may have fewer frames than its clip
+    return sketches, drawn & ((frames == 0) | (first_only[:, None] > 0.3))
