@@ -4,6 +4,7 @@ import io
 import json
 import struct
 import tarfile
+from pathlib import Path
 
 import av
 import numpy as np
@@ -52,13 +53,18 @@ def found(folder, frames=4):
         ("mov", "libx265", "yuv420p10le"),
         ("webm", "libvpx", "yuv420p"),
         ("webm", "libvpx-vp9", "yuv420p"),
-        ("matroska", "libsvtav1", "yuv420p"),
         ("avi", "mpeg4", "yuv420p"),
         ("avi", "mjpeg", "yuvj420p"),
     ],
 )
 def test_frames_are_chosen_by_time_in_every_format(container, codec, pixels):
     assert numbers(video(RAMP, container, codec, pixels, 30), 5) == pytest.approx(list(range(0, 60, 6)), abs=1)
+
+
+def test_av1():
+    """The ramp is stored, because under root the SVT-AV1 encoder leaves its caller at real-time priority."""
+    content = (Path(__file__).parent / "stored" / "ramp-av1.mkv").read_bytes()
+    assert numbers(content, 5) == pytest.approx(list(range(0, 60, 6)), abs=1)
 
 
 def test_a_variable_rate_and_frame_durations():

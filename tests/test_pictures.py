@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from support import encoded, write, write_shapes
 
 from genstudio import StudioError, Tokenizer
-from genstudio.data import dataset as dataset_module
+from genstudio.data import cache
 from genstudio.data.dataset import load_dataset
 from genstudio.data.prepare import Preparation
 from genstudio.data.scan import scan
@@ -115,8 +115,8 @@ def test_native_crops_keep_the_pictures_own_pixels(tmp_path):
 
 
 def test_only_what_changed_is_decoded_again(monkeypatch, tmp_path):
-    decoded, prepare = [], dataset_module.prepare
-    monkeypatch.setattr(dataset_module, "prepare", lambda item, how: decoded.append(item.source) or prepare(item, how))
+    decoded, prepare = [], cache.prepare
+    monkeypatch.setattr(cache, "prepare", lambda item, how: decoded.append(item.source) or prepare(item, how))
 
     def load():
         decoded.clear()
