@@ -1,7 +1,7 @@
 """Guided sampling against the peers, in one run, with random weights.
 
     pip install --no-deps dalle-pytorch rotary-embedding-torch nuwa-pytorch unfoldNd gguf
-    python benchmarks/speed.py [--alone]
+    python benchmarks/speed.py [--alone] [--only auto|fp32]
 
 llama.cpp takes part if `llama-batched-bench` is on PATH. genstudio goes through `Studio.generate`, so it alone is
 charged for reading the prompt and decoding pixels. The limit is the blocks' arithmetic at the machine's matmul peak.
@@ -77,7 +77,9 @@ def peer_times(count: int, codes: int, half: bool, scratch: Path) -> dict[str, f
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
-    alone, modes = parser.parse_args().alone, ["auto", "fp32"] if has_fast_bf16(torch.device("cpu")) else ["fp32"]
+    parser.add_argument("--only", choices=["auto", "fp32"], help="one precision, not both")
+    arguments, modes = parser.parse_args(), ["auto", "fp32"] if has_fast_bf16(torch.device("cpu")) else ["fp32"]
+    alone, modes = arguments.alone, [arguments.only] if arguments.only else modes
     with tempfile.TemporaryDirectory() as name:
         scratch, others = Path(name), {}
         models = {recipe: random_model(recipe, scratch / recipe) for recipe in dict(ROWS)}

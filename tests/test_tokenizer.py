@@ -37,11 +37,11 @@ def test_every_code_round_trips_under_autocast(config):
         levels = torch.tensor(config.levels)
         half, offset = (levels - 1) * 1.001 / 2, (levels % 2 == 0) / 2
         vectors = ((vectors * (levels // 2) + offset) / half).atanh() - (offset / half).atanh()
-    tokenizer.encoders[0].forward = lambda _: vectors[None, None]
+    tokenizer.encoders[0].forward = lambda _: vectors[None, None, None]
     with torch.autocast("cpu", torch.bfloat16):
         _, (part,) = tokenizer(torch.zeros(1, 1, 1, config.size, 3))
-    assert part.codes[0].tolist() == list(range(config.size))
-    torch.testing.assert_close(part.vectors[0], tokenizer.codebooks[0])
+    assert part.codes.flatten().tolist() == list(range(config.size))
+    torch.testing.assert_close(part.vectors[0, 0, 0], tokenizer.codebooks[0])
 
 
 def test_the_dvae_has_dalles_terms():

@@ -132,7 +132,7 @@ class GeneratorTask(Task):
     def review(self, folder: Path) -> tuple[dict[str, float], Image.Image]:
         device = self.tokenizer.device
         generator = Generator.load(folder).to(device)
-        metrics = {"val_loss": self.validation_loss(generator)} if len(self.split.held_out) else {}
+        metrics = {"val_loss": self._validation_loss(generator)} if len(self.split.held_out) else {}
         pack(generator, device, sampling_dtype("auto", device))
         rows = self.preview_rows(16 if self.recipe.model.frames == 1 else 6)[: batch_limit(generator)]
         prompts, given = self.captions.texts(rows), None
@@ -146,7 +146,7 @@ class GeneratorTask(Task):
         return metrics, film_sheet([to_images(clip) for clip in self.tokenizer.decode(codes)], prompts)
 
     @torch.no_grad()
-    def validation_loss(self, generator: Generator) -> float:
+    def _validation_loss(self, generator: Generator) -> float:
         device, config = self.tokenizer.device, self.recipe.train
         objective, total = NextCode(generator, 0.0), 0.0
         rows = np.random.default_rng(0).permutation(self.dataset.clips_among(self.split.held_out))
