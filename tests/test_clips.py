@@ -229,3 +229,9 @@ def test_an_mp4_is_what_browsers_play():
     stream = av.open(io.BytesIO(content)).streams.video[0]
     assert (stream.name, stream.pix_fmt, stream.width, stream.height) == ("h264", "yuv420p", 30, 32)
     assert content.index(b"moov") < content.index(b"mdat") and content == encode_frames(NOISE[:, :31, :29], "mp4", 8)
+
+
+def test_a_clip_whose_comment_is_not_utf8_is_read(tmp_path):
+    content = encode_frames(sliding("red", "left"), "mp4", 8, "cafXY").replace(b"cafXY", b"caf\xe9Y")
+    with open_footage(write(tmp_path, {"x.mp4": content}) / "x.mp4") as footage:
+        assert len(list(footage.frames(8))) == 4

@@ -45,7 +45,7 @@ class Video:
         import av
 
         try:
-            container = av.open(file, "r", container_options=OPTIONS, metadata_errors="replace")
+            container = av.open(file, "r", container_options=OPTIONS)
         except (av.FFmpegError, OSError, ValueError):
             raise StudioError("it is not a picture or clip in a known format") from None
         with container:
