@@ -21,7 +21,8 @@ from genstudio.files import store
 from genstudio.hardware import has_fast_bf16
 from genstudio.models.generator import Generator
 from genstudio.models.generator_config import GeneratorSpec
-from genstudio.models.tokenizer import Tokenizer, TokenizerSpec
+from genstudio.models.tokenizer import Tokenizer
+from genstudio.models.tokenizer_config import TokenizerSpec
 from genstudio.models.vocabulary import Vocabulary
 from genstudio.sampling.packing import PackedLinear
 from genstudio.training.recipes import build_recipe, read_recipe

@@ -11,20 +11,45 @@ from genstudio.errors import StudioError
 from genstudio.settings import Inputs, Request, Settings
 
 if TYPE_CHECKING:
+    from genstudio.captioning import caption
+    from genstudio.critic import Critic
     from genstudio.files.sheets import contact_sheet
+    from genstudio.importing.convert import import_tokenizer
     from genstudio.models.tokenizer import Tokenizer
     from genstudio.results import Result
+    from genstudio.searching import search
+    from genstudio.sharing import share
     from genstudio.studio import Studio
     from genstudio.trainer import train
 
-__all__ = ["Inputs", "Request", "Result", "Settings", "Studio", "StudioError", "Tokenizer", "contact_sheet", "train"]
+__all__ = [
+    "Critic",
+    "Inputs",
+    "Request",
+    "Result",
+    "Settings",
+    "Studio",
+    "StudioError",
+    "Tokenizer",
+    "caption",
+    "contact_sheet",
+    "import_tokenizer",
+    "search",
+    "share",
+    "train",
+]
 
 # These bring in torch, so they load on first use and `genstudio --help` stays quick.
 _HOMES = {
+    "Critic": "critic",
     "Result": "results",
     "Studio": "studio",
     "Tokenizer": "models.tokenizer",
+    "caption": "captioning",
     "contact_sheet": "files.sheets",
+    "import_tokenizer": "importing.convert",
+    "search": "searching",
+    "share": "sharing",
     "train": "trainer",
 }
 

@@ -1,5 +1,6 @@
 """Candidates on their way from a request to codes, in batches, through one generator or two."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ from genstudio.settings import Inputs, Request, Settings
 UNDRAWN = 0.86  # the grey of a preview's empty part, on the scale of -1 to 1
 # A motion model has only to keep the thing as it is. Chance and guidance would wear it away, frame by frame.
 FAITHFUL = Settings(guidance=1, temperature=0, min_p=0)
+# Words that name no motion here, though a motion model knows them: a place, or lettering.
+NO_MOTION = re.compile(r"""((?:\b(?:to|on) the )?\b(?:left|right) of\b|"[^"]*"|\bsay(?:s|ing) \w+)""", re.IGNORECASE)
 
 
 @dataclass
@@ -31,37 +34,59 @@ class Candidate:
     settings: Settings
     brief: Brief
     codes: Tensor | None = None  # [T, h, w, P], once it is drawn
+    score: float | None = None
+    pixels: Tensor | None = None
 
-    def decoded(self) -> Tensor:
+    def decoded(self, hold: bool = False) -> Tensor:
         """Bytes [T, H, W, C]. One at a time, since convolutions round differently in batches of different sizes."""
+        if self.pixels is not None:
+            return self.pixels
         assert self.codes is not None
         pixels = self.artist.tokenizer.decode(self.codes[None], as_bytes=True)[0, : self.brief.frames]
         if self.brief.first is not None:
             pixels = carried_on(self.brief.first, pixels, self.artist.tokenizer.stride)
-        return pixels.flip(self.brief.mirrored)
+        pixels = pixels.flip(self.brief.mirrored)
+        self.pixels = pixels if hold else None
+        return pixels
+
+
+def shared_out(
+    prompt: str, first: tuple[Artist, Inputs], motion: tuple[Artist, Inputs] | None = None
+) -> tuple[str, str]:
+    """What the first stage draws of a prompt, and what a motion model reads."""
+    if motion is None:
+        return prompt, prompt
+    parts = NO_MOTION.split(prompt)
+    pictured = (part if number % 2 else motion[0].vocabulary.without_known(part) for number, part in enumerate(parts))
+    return " ".join("".join(pictured).split()), " ".join(parts[::2])
 
 
 def first_stage(request: Request, seeds: range, artist: Artist, inputs: Inputs, prompt: str) -> list[Candidate]:
     settings = FAITHFUL if artist.generator.config.first_frame == "given" else request.settings
     texts = [prompt, settings.negative if settings.guidance != 1 else ""]
-    ids = artist.vocabulary.encode(texts, artist.generator.config.text_length)
+    encode = partial(artist.vocabulary.encode, texts, artist.generator.config.text_length)
+    ids, by_seed = encode(), artist.generator.spec.looks > 0
     if torch.equal(*ids) and not (
-        inputs.files and artist.generator.surveyor
+        inputs.files and artist.generator.config.conditioned
     ):  # there is nothing to guide by, so one pass does
         settings = replace(settings, guidance=1)
     brief = make_brief(artist, inputs, prompted=not torch.equal(*ids))
-    return [Candidate(seed, artist, ids, replace(settings, negative=""), brief) for seed in seeds]
+    return [
+        Candidate(seed, artist, encode(seed) if by_seed else ids, replace(settings, negative=""), brief)
+        for seed in seeds
+    ]
 
 
 def animated(pictures: list[Candidate], motion: Artist, frames: int, prompt: str) -> list[Candidate]:
-    """The candidates that continue these finished ones."""
+    """The candidates that continue these finished ones, and take their scores."""
     ids, channels = (
         motion.vocabulary.encode([prompt, ""], motion.generator.config.text_length),
         motion.tokenizer.config.channels,
     )
     firsts = (staged(decode_picture(to_image(each.decoded()), channels), motion, inset=True) for each in pictures)
     briefs = (continuing(motion, from_image(first), frames) for first in firsts)
-    return [Candidate(each.seed, motion, ids, FAITHFUL, brief) for each, brief in zip(pictures, briefs, strict=True)]
+    pairs = zip(pictures, briefs, strict=True)
+    return [Candidate(each.seed, motion, ids, FAITHFUL, brief, score=each.score) for each, brief in pairs]
 
 
 def draw_all(candidates: Sequence[Candidate]) -> Iterator[tuple[float, Callable[[int], list[Image.Image]]]]:

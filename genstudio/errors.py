@@ -1,8 +1,16 @@
 """The one exception that is meant for users."""
 
+from importlib.util import find_spec
+
 
 class StudioError(Exception):
     """Something the user can put right. The message is one line, and names the cause."""
+
+
+def require(extra: str, who_needs: str) -> None:
+    """Each optional extra is named after the package that it brings."""
+    if find_spec(extra) is None:
+        raise StudioError(f"{who_needs} the `{extra}` extra; in a clone, run: pip install '.[{extra}]'")
 
 
 def one_line(error: BaseException) -> str:

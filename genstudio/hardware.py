@@ -33,6 +33,13 @@ def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if bf16 else torch.float32
 
 
+def free_memory(device: torch.device) -> int:
+    """In bytes."""
+    import psutil
+
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it returns them, and each step or batch faults them all in again."""
     if platform.libc_ver()[0] == "glibc":

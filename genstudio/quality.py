@@ -40,10 +40,6 @@ def measure_tokenizer(tokenizer: Tokenizer, chunks: Iterable[Tensor]) -> dict[st
             made = tokenizer.decode(codes[-1], as_bytes=True)[:, : pixels.shape[1]]
             measures.append(torch.stack([psnr(made, pixels), ssim(made, pixels)]))
     measured = dict(zip(("psnr", "ssim"), torch.cat(measures, 1).mean(1).tolist(), strict=True))
-    parts = zip(
-        ("usage", "colour_usage"),
-        torch.cat([each.flatten(0, 3) for each in codes]).unbind(-1),
-        tokenizer.codebooks,
-        strict=False,
-    )
+    names = ["usage", *(f"{name}_usage" for name in tokenizer.config.part_names[1:])]
+    parts = zip(names, torch.cat([each.flatten(0, 3) for each in codes]).unbind(-1), tokenizer.codebooks, strict=True)
     return measured | {name: len(part.unique()) / len(codebook) for name, part, codebook in parts}

@@ -26,7 +26,7 @@ def _number(name: str, value: Any, low: float, high: float, whole: bool = False)
     return int(value) if whole else float(value)
 
 
-def _text(name: str, value: Any) -> str:
+def checked_text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise StudioError(f"the {name} must be text, not {type(value).__name__}")
     if len(value) > MAX_PROMPT:
@@ -49,7 +49,7 @@ class Settings:
     def __post_init__(self) -> None:
         vars(self).update(
             guidance=_number("guidance", self.guidance, 0, 100),
-            negative=_text("negative prompt", self.negative),
+            negative=checked_text("negative prompt", self.negative),
             temperature=_number("temperature", self.temperature, 0, 100),
             top_k=_number("top-k", self.top_k, 0, 2**31, whole=True),
             top_p=_number("top-p", self.top_p, 0, 1),
@@ -114,7 +114,7 @@ class Request:
     inputs: Inputs = field(default_factory=Inputs)
 
     def __post_init__(self) -> None:
-        vars(self).update(prompt=_text("prompt", self.prompt))
+        vars(self).update(prompt=checked_text("prompt", self.prompt))
         if not self.prompt and not self.inputs.files:
             raise StudioError("the prompt is empty; say what to draw, such as 'a fox'")
         for name in ("count", "candidates"):

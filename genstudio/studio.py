@@ -10,24 +10,22 @@ from typing import Any, get_args
 
 import torch
 from PIL import Image
-from torch import Tensor
 
-from genstudio.drawing import Candidate, animated, draw_all, first_stage
+from genstudio.drawing import Candidate, animated, draw_all, first_stage, shared_out
 from genstudio.editing.abilities import stages, wants_clip
 from genstudio.editing.sources import digest
 from genstudio.errors import StudioError
 from genstudio.files import store
 from genstudio.hardware import Precision, keep_freed_memory, pick_device
-from genstudio.models.rerankers import Reranker, load_reranker
+from genstudio.judging import Judges
 from genstudio.results import Result
 from genstudio.sampling.artist import Artist
 from genstudio.sampling.packing import sampling_dtype
-from genstudio.sampling.ranking import best_of, scored_frames
+from genstudio.sampling.published import check_fits
 from genstudio.settings import Inputs, Request, Settings
 
 POOL = 128  # candidates' frames that `generate_many` sorts into batches at a time
-SCORED_AT_ONCE = 64  # frames
-FIRST_FRAME_SHARE = 0.25  # of the progress, where a motion model follows
+FIRST_FRAME_SHARE = 0.4  # of the progress, where a motion model follows
 
 
 @dataclass(frozen=True)
@@ -55,9 +53,8 @@ class Studio:
         self._stages = partial(stages, artist, helper)
         self.generator, self.vocabulary, self.tokenizer = artist.generator, artist.vocabulary, artist.tokenizer
         self.hash = artist.hash
-        if reranker is None and (folder / "scorer" / store.CONFIG).is_file():
-            reranker = folder / "scorer"
-        self.reranker: Reranker | None = None if not reranker or reranker == "none" else load_reranker(reranker, device)
+        self.judges = Judges.load(folder, reranker, device)
+        self.reranker = self.judges.clip
 
     @classmethod
     def load(
@@ -70,12 +67,14 @@ class Studio:
     ) -> "Studio":
         """Load the starter, or a folder, or a Hugging Face id.
 
-        `reranker` is a scorer's folder, a CLIP or SigLIP by folder or id, or "none". By default it is the model's
-        own scorer, if it has one.
+        `reranker` is a scorer's or a critic's folder, a CLIP or SigLIP by folder or id, "critic" for the model's own,
+        or "none". By default it is the model's own scorer, if it has one.
         """
         if precision not in get_args(Precision):
             raise StudioError(f"precision must be auto, bf16 or fp32, not {precision!r}")
-        return cls(store.find_folder(model), reranker, pick_device(device), precision)
+        place = pick_device(device)
+        check_fits(store.find_folder(model, [store.CONFIG]), model, place, sampling_dtype(precision, place))
+        return cls(store.find_folder(model), reranker, place, precision)
 
     def generate(
         self,
@@ -84,12 +83,12 @@ class Studio:
         candidates: int | None = None,
         *,
         seed: int | None = None,
-        guidance: float = Settings.guidance,
+        guidance: float | None = None,
         negative: str = Settings.negative,
         temperature: float = Settings.temperature,
         top_k: int = Settings.top_k,
         top_p: float = Settings.top_p,
-        min_p: float = Settings.min_p,
+        min_p: float | None = None,
         varied: bool = False,
         frames: int | None = None,
         image: Any = None,
@@ -102,10 +101,13 @@ class Studio:
     ) -> list[Result]:
         """The best `count` of `candidates` pictures or clips, best first: 4 of 16 by default.
 
-        Candidate i uses `seed + i`. The options from `frames` on are those of `Inputs`.
+        Candidate i uses `seed + i`. `guidance` and `min_p` are by default the model's own.
+        The options from `frames` on are those of `Inputs`.
         """
         inputs = Inputs(frames, image, video, mask, sketch, recolour, keep, strength)
-        settings = Settings(guidance, negative, temperature, top_k, top_p, min_p)
+        settings = self.settings(
+            inputs, guidance=guidance, negative=negative, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p
+        )
         request = Request(prompt, count, candidates, seed, settings, varied, inputs)
         for note in self.notes(request):
             logging.getLogger("genstudio").warning(note)
@@ -125,20 +127,32 @@ class Studio:
 
     def stream(self, *requests: Request) -> Iterator[Progress]:
         """Yield after every step. No work is done ahead, so to stop, stop iterating."""
-        plans, drawn = [self._stages(request.inputs) for request in requests], []
-        for request, ((artist, inputs), *later) in zip(requests, plans, strict=True):
-            prompt = later[0][0].vocabulary.without_known(request.prompt) if later else request.prompt
-            drawn.append(first_stage(request, self.seeds(request), artist, inputs, prompt))
+        plans = [self._stages(request.inputs) for request in requests]
         moving = [number for number, plan in enumerate(plans) if len(plan) > 1]
+        prompts = [shared_out(request.prompt, *plan) for request, plan in zip(requests, plans, strict=True)]
+        drawn = [
+            first_stage(request, self.seeds(request), *plan[0], prompt)
+            for request, plan, (prompt, _) in zip(requests, plans, prompts, strict=True)
+        ]
         share = FIRST_FRAME_SHARE if moving else 1
         for done, preview in draw_all([each for some in drawn for each in some]):
             yield Progress(share * done, preview)
+        for number, request in enumerate(requests):  # a motion model leaves nothing to chance, so only the best move
+            ranked_by = prompts[number][0] or request.prompt
+            drawn[number] = self.judges.best(drawn[number], ranked_by, request.kept, request.varied)
         for number in moving:
             motion, inputs = plans[number][1]
-            drawn[number] = animated(drawn[number], motion, inputs.frames or motion.frames, requests[number].prompt)
+            drawn[number] = animated(drawn[number], motion, inputs.frames or motion.frames, prompts[number][1])
         for done, preview in draw_all([each for number in moving for each in drawn[number]]):
             yield Progress(share + (1 - share) * done, preview)
-        yield Progress(1.0, lambda _: [], [self._best(*pair) for pair in zip(requests, drawn, strict=True)])
+        yield Progress(1.0, lambda _: [], [self._results(*pair) for pair in zip(requests, drawn, strict=True)])
+
+    def settings(self, inputs: Inputs | None = None, **chosen: Any) -> Settings:
+        """Those that the model recommends for this task, changed by any of `chosen` that is not `None`."""
+        inputs = inputs or Inputs()
+        config = (self.artist if self.why_not(inputs) else self._stages(inputs)[0][0]).generator.config
+        usual: dict[str, Any] = {"guidance": config.guidance, "min_p": config.min_p}
+        return Settings(**usual | {name: value for name, value in chosen.items() if value is not None})
 
     def why_not(self, inputs: Inputs) -> str | None:
         """Why this model cannot do the task that `inputs` stand for, if it cannot. No file is read."""
@@ -153,10 +167,10 @@ class Studio:
         (first, _), *_ = self._stages(request.inputs)
         if first.generator.config.first_frame == "given":  # it leaves nothing to chance, so all would be the same
             return request.seeds(can_rank=False)[: request.count or 1]
-        seeds = request.seeds(can_rank=self.reranker is not None and bool(request.prompt))
-        if len(seeds) > request.kept and not (self.reranker and request.prompt):
+        seeds = request.seeds(can_rank=bool(self.judges.name and request.prompt))
+        if len(seeds) > request.kept and not (self.judges.name and request.prompt):
             choice = f"{request.kept} of {len(seeds)} candidates"
-            lacking, remedy = ("prompt", "give one") if self.reranker else ("scorer", "name a reranker")
+            lacking, remedy = ("prompt", "give one") if self.judges.name else ("scorer", "name a reranker")
             raise StudioError(f"there is no {lacking} to choose {choice}; {remedy}, or make the two numbers equal")
         return seeds
 
@@ -177,15 +191,20 @@ class Studio:
 
     def notes(self, request: Request) -> list[str]:
         """What the model will not understand of a request, for the user to read."""
-        artists, notes = [artist for artist, _ in self._stages(request.inputs)], []
-        first, last, words = artists[0], artists[-1], f"{request.prompt} {request.settings.negative}"
+        plan, notes = self._stages(request.inputs), []
+        first, last, words = plan[0][0], plan[-1][0], f"{request.prompt} {request.settings.negative}"
+        pictured, moved = shared_out(request.prompt, *plan)
         for name, text in (("prompt", request.prompt), ("negative prompt", request.settings.negative)):
             if (kept := first.vocabulary.kept_of(text, first.generator.config.text_length)) is not None:
                 notes.append(f"The {name} is too long and was cut" + (f' after "{kept}".' if kept else "."))
-        if unknown := self.vocabulary.unknown_words(" ".join(last.vocabulary.unknown_words(words))):
+        if last is not self.artist and not last.vocabulary.glossary:
+            words = last.vocabulary.without_known(words)
+        if unknown := self.vocabulary.unknown_words(words):
             listed = ", ".join(word[:40] for word in unknown[:12]) + (", …" if len(unknown) > 12 else ".")
             notes.append(f"The model never learned {'these words' if len(unknown) > 1 else 'this word'}: {listed}")
-        if last.generator.config.first_frame == "given" and not any(last.vocabulary.ids([request.prompt])):
+        if guessed := first.vocabulary.guessed(pictured):
+            notes.append(" ".join(f'"{word[:40]}" was taken to mean {thing}.' for word, thing in guessed.items()))
+        if last.generator.config.first_frame == "given" and not any(last.vocabulary.ids([moved])):
             notes.append(f"The prompt names no motion that the model knows: {'; '.join(last.vocabulary.examples)}.")
         if request.inputs.mask is not None and not first.generator.config.edits:
             notes.append("This model was trained without model.edits, so it may not join up with the rest.")
@@ -193,34 +212,13 @@ class Studio:
             notes.append("A negative prompt has no effect at guidance 1.")
         return notes
 
-    def _best(self, request: Request, drawn: list[Candidate]) -> list[Result]:
-        scores: list[float | None] = [None] * len(drawn)
-        places, short = list(range(len(drawn))), drawn[0].brief.frames * len(drawn) <= 16 * POOL
-        decoded = [each.decoded() for each in drawn] if short else []  # long clips are decoded again, not held
-
-        def pixels(place: int) -> Tensor:
-            return decoded[place] if decoded else drawn[place].decoded()
-
-        if self.reranker is not None and request.prompt:
-            text, firsts, scores = self.reranker.text_vectors([request.prompt])[0], [], []
-            size = max(1, SCORED_AT_ONCE // drawn[0].brief.frames)
-            for start in range(0, len(drawn), size):
-                frames = torch.stack([scored_frames(pixels(place)) for place in places[start : start + size]])
-                scores += [round(score, 4) for score in (self.reranker.picture_vectors(frames) @ text).tolist()]
-                firsts.append(frames[:, :1].clone())
-            places = best_of([score or 0 for score in scores], torch.cat(firsts), request.kept, request.varied)
-        facts = request.settings, self.hash_for(request.inputs), self.precision, drawn[0].brief.fps
+    def _results(self, request: Request, kept: list[Candidate]) -> list[Result]:
+        facts = request.settings, self.hash_for(request.inputs), self.precision, kept[0].brief.fps
         given = self.given(request.inputs)
         return [
             Result(
-                request.prompt,
-                each.seed,
-                scores[place],
-                *facts,
-                given,
-                each.brief.finish(pixels(place)),
-                each.codes.clone(),
+                request.prompt, each.seed, each.score, *facts, given, each.brief.finish(each.decoded()), codes.clone()
             )
-            for place in places
-            if (each := drawn[place]).codes is not None
+            for each in kept
+            if (codes := each.codes) is not None
         ]

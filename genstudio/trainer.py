@@ -35,7 +35,7 @@ def train(
     save_every: int | None = None,
     nproc: int = 1,
 ) -> Path:
-    """Train a "tokenizer", "generator", "scorer" or "all" three, as `genstudio train` does, and give the folder.
+    """Train a "tokenizer", "generator", "scorer", "all" three or a "critic", and give the folder.
 
     `set` holds "key=value" changes to the recipe. The same call again resumes the run; a larger budget extends it.
     """

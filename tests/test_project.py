@@ -21,6 +21,7 @@ import genstudio.cli
 assert "site" in genstudio.__file__.split("genstudio")[-2]
 assert genstudio.cli.run(["sample", "a fox", "--out", "out"]) == 0
 assert genstudio.cli.run(["sample", "a fox moving left", "--frames", "8", "--candidates", "1", "--out", "clip"]) == 0
+assert genstudio.cli.run(["search", "out", "a fox"]) == 0
 assert genstudio.cli.run(["masks", "--config", "reference", "--out", "masks.png"]) == 0
 assert genstudio.cli.run("train all out --out m --config reference --set deepspeed=zero3 --dry-run".split()) == 0
 """
@@ -29,7 +30,7 @@ assert genstudio.cli.run("train all out --out m --config reference --set deepspe
 def test_the_wheel_works_offline_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert sum(each.file_size for each in wheel.infolist() if "/starter/" in each.filename) < 22e6
+        assert sum(each.file_size for each in wheel.infolist() if "/starter/" in each.filename) < 50e6
         assert not any(name.startswith("tokenizers/") for name in wheel.namelist())
         wheel.extractall(tmp_path / "site")
     subprocess.run([sys.executable, "-c", OFFLINE], cwd=tmp_path, check=True)

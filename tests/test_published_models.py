@@ -1,12 +1,13 @@
 """Models in transformers' format, with small random weights: rerankers, and features for losses and distances."""
 
 import json
+import shutil
 
 import pytest
 import tokenizers
 import torch
 import transformers
-from support import SMALL, rows_of
+from support import SMALL, encoded, rows_of, write
 
 import genstudio
 from genstudio import Studio
@@ -82,3 +83,37 @@ def test_the_feature_model_is_named_in_the_report(run, resnet, shapes, tiny, tmp
         "evaluate", shapes, "--model", tiny, "--features", resnet, "--samples", 8, "--out", tmp_path, "--json"
     )
     assert json.loads(out)["feature_model"] == str(resnet) and json.loads(out)["frechet_distance"] > 0
+
+
+def test_a_published_model_captions_and_a_clip_searches(run, refused, tmp_path):
+    save_reranker(folder := tmp_path / "clip", "CLIP")
+    text = {**TOWER, "vocab_size": 4, "bos_token_id": 1, "eos_token_id": 2, "sep_token_id": 2, "pad_token_id": 0}
+    config = transformers.BlipConfig(text_config=text, vision_config={**TOWER, "image_size": 32, "patch_size": 8})
+    blip = transformers.BlipForConditionalGeneration(config)
+    blip.text_decoder.cls.predictions.decoder.bias.data[3] = blip.text_decoder.cls.predictions.bias.data[3] = 50
+    blip.save_pretrained(shutil.copytree(folder, tmp_path / "blip"))
+    data = write(tmp_path / "data", {"x.png": encoded(), "y.jpg": encoded("blue", kind="JPEG")})
+    assert run("caption", data, "--model", tmp_path / "blip")[0] == 0
+    assert (data / "y.txt").read_text().endswith("fox fox\n")
+    assert "chat template" in refused("ask", data / "x.png", "what?", "--model", tmp_path / "blip")
+    assert "image-to-text" in refused("ask", data / "x.png", "what?", "--model", folder)
+    best, other = genstudio.search(data, "a fox", folder)
+    assert best["score"] > other["score"]
+
+
+def test_a_detector_gives_regions_once(shapes, monkeypatch, tmp_path):
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"])
+    detr = transformers.DetrForObjectDetection(
+        transformers.DetrConfig(backbone_config=backbone, num_queries=2, id2label={0: "blot"}, **sizes)
+    )
+    detr.class_labels_classifier.bias.data[0] = 20
+    detr.save_pretrained(tmp_path / "detr")
+    settings = {"image_processor_type": "DetrImageProcessor", "size": {"shortest_edge": 32, "longest_edge": 64}}
+    write(tmp_path, {"detr/preprocessor_config.json": settings})
+    changes = ["input=regions", f"detector={tmp_path / 'detr'}", "width=32", "layers=1", "batch_size=4"]
+    critic = genstudio.Critic.load(genstudio.train("critic", shapes, tmp_path / "run", steps=2, set=changes))
+    view = critic.look(shapes / "000.png")
+    assert (view.boxes[0, :, 2] > 0).sum() == 3 and critic.vocabulary.text_of(view.tags[0, 1, :1].tolist()) == "blot"
+    monkeypatch.setattr("genstudio.data.regions.Detector", None)
+    assert len(genstudio.search(shapes, "a red disc", tmp_path / "run")) == 48

@@ -13,10 +13,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 from PIL import Image
-from support import write
+from support import rows_of, write
 
-from genstudio.data import stickers
+from genstudio.data import emoji, stickers
+from genstudio.data.painting import COLOURS
 from genstudio.data.scan import scan
+from genstudio.data.scenes import unseen
 
 THINGS = [
     {"label": "red apple", "hexcode": "1", "group": 4, "tags": ["fruit", "red"]},
@@ -44,7 +46,7 @@ def publish(folder, package, files):
 def mirror(monkeypatch, tmp_path):
     folder = tmp_path / "mirror"
     monkeypatch.setattr(
-        stickers,
+        emoji,
         "NAMES",
         publish(folder, stickers.NAMES, {"en/data.json": THINGS, "en/shortcodes/github.json": {"2": "red_car"}}),
     )
@@ -85,6 +87,22 @@ def test_colours_keep_luma_and_motions_stay_in_view(mirror, run, tmp_path):
             areas = [(np.array(frame)[..., 1] < 128).sum() for frame in footage.frames(8)]
         assert len(areas) in (8, 16) and min(areas) == areas[0]
         assert (areas[-1] > 1.5 * areas[0]) == ("growing" in item.source)
+
+
+def test_scenes_show_what_their_captions_say_and_hold_combinations_out(mirror, run, tmp_path):
+    assert run("data", "stickers", "--styles=noto", "--size=32", "--scenes=400", "--out", tmp_path / "s")[0] == 0
+    things, checked = json.loads((tmp_path / "s/glossary.json").read_text())["things"], 0
+    assert things == {"apple": ["noto"], "car": ["noto"]}
+    withheld = [f"{colour} {thing}" for colour in COLOURS for thing in things if unseen(colour, thing)]
+    for row in rows_of(tmp_path / "s/metadata.jsonl"):
+        assert withheld and not any(each in text for each in withheld for text in row["text"])
+        for (left, top, side, _), thing in zip(*row["objects"].values(), strict=True):
+            pixel = Image.open(tmp_path / "s" / row["file_name"]).getpixel((left + side // 2, top + side // 2))
+            for channel, colour in ((1, "green"), (2, "blue")):
+                if f"{colour} {thing}" in row["plain"][0] and len({*row["objects"]["category"]}) == 2:
+                    checked += 1
+                    assert np.argmax(pixel) == channel
+    assert checked > 5
 
 
 def test_what_goes_wrong_is_named(mirror, refused, tmp_path):

@@ -4,6 +4,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageSequence
 from support import SMALL, rows_of, write_shapes
 
@@ -13,7 +15,7 @@ from genstudio.files.pictures import decode_picture, read_picture
 from genstudio.models import tokenizer as tokenizer_module
 from genstudio.models.pixels import from_image, to_float
 from genstudio.models.quantizers import QuantizerConfig, build_quantizer, kl_from_uniform
-from genstudio.models.tokenizer import TokenizerConfig, TokenizerSpec
+from genstudio.models.tokenizer_config import TokenizerConfig, TokenizerSpec
 from genstudio.quality import psnr, ssim
 from genstudio.training.tokenizer_task import gumbel_temperature, logit_laplace_loss
 
@@ -173,3 +175,13 @@ def test_rgba_and_a_size_that_is_not_square(tmp_path):
     image = genstudio.Studio.load(model).generate("a red square", 1, seed=0, temperature=0)[0].image
     assert (image.mode, image.size) == ("RGBA", (24, 16))
     assert image.getpixel((0, 8))[3] < 40 and image.getpixel((12, 8))[3] > 200
+
+
+@given(st.lists(st.integers(3, 9), min_size=1, max_size=5))
+def test_fsq_is_the_librarys(levels):
+    from vector_quantize_pytorch import FSQ
+
+    z = (2 * torch.randn(2, 300, len(levels), generator=torch.Generator().manual_seed(0))).requires_grad_()
+    ours, (vectors, codes) = build_quantizer(QuantizerConfig(levels=tuple(levels)))(z, 1), FSQ(levels)(z)
+    assert torch.equal(ours.codes, codes.long()) and torch.equal(ours.vectors, vectors)
+    assert torch.allclose(*(torch.autograd.grad(each.sum(), z)[0] for each in (ours.vectors, vectors)))

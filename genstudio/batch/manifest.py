@@ -5,9 +5,11 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 from filelock import FileLock
 
 from genstudio.errors import StudioError
@@ -23,7 +25,7 @@ NAME_BYTES = 60
 
 def request_key(studio: Studio, request: Request, *more: object) -> str:
     """Changes with anything that changes what a request gives."""
-    seeds, reranker = studio.seeds(request), studio.reranker and studio.reranker.name
+    seeds, reranker = studio.seeds(request), studio.judges.name
     facts: list[object] = [
         studio.hash_for(request.inputs),
         studio.precision,
@@ -80,19 +82,19 @@ class Manifest:
 
     def add(self, key: str, results: Sequence[Result], name: str | None = None) -> list[Path]:
         """Save one request's results, best first. A picture is on disk before its row is."""
+        kind: Format = self.clip_format if results[0].is_clip else "png"
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # large pictures take seconds each
+            contents = list(pool.map(lambda result: result.encoded(kind), results))
         with self._lock:
             self._catch_up()
             paths, rows = [], []
-            for rank, result in enumerate(results, 1):
-                kind = self.clip_format if result.is_clip else "png"
+            for rank, (result, content) in enumerate(zip(results, contents, strict=True), 1):
                 if recorded := self._files.get((key, rank)):
                     path = self.folder / recorded
                     if not path.exists():
-                        write_whole(path, result.encoded(kind))
+                        write_whole(path, content)
                 else:
-                    path = self._save(
-                        f"{file_stem(name or result.prompt)}-{key[:8]}-{rank}", kind, result.encoded(kind)
-                    )
+                    path = self._save(f"{file_stem(name or result.prompt)}-{key[:8]}-{rank}", kind, content)
                     identity = {} if name is None else {"id": name}
                     rows.append({"file": path.name, **identity, **result.record(), "rank": rank, "request": key})
                 paths.append(path)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from genstudio.cli import drawing, learning
+from genstudio.cli import drawing, exchanging, inspecting, learning
 from genstudio.errors import StudioError, one_line
 from genstudio.progress import printable, say
 
@@ -31,7 +31,13 @@ app.command(drawing.masks, sort_key=6)
 data = App(name="data", help="Make and check datasets.", sort_key=7)
 data.command(learning.inspect)
 data.command(learning.stickers)
+data.command(learning.synonyms)
 app.command(data)
+app.command(exchanging.import_tokenizer, name="import", sort_key=8)
+app.command(exchanging.share, sort_key=9)
+app.command(inspecting.caption, sort_key=10)
+app.command(inspecting.ask, sort_key=11)
+app.command(inspecting.search, sort_key=12)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,7 +1,8 @@
 """The commands that use a model: `ui`, `sample` and `masks`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -12,7 +13,9 @@ from genstudio.settings import Inputs, Request, Settings
 Model = Annotated[str | None, Parameter(help="A model's folder or Hugging Face id. By default, the starter.")]
 Reranker = Annotated[
     str | None,
-    Parameter(help="A scorer's folder, a CLIP or SigLIP by folder or id, or 'none'. By default, the model's own."),
+    Parameter(
+        help="A scorer's folder, a CLIP or SigLIP by folder or id, 'critic' or 'none'. By default, the model's own."
+    ),
 ]
 Device = Annotated[str | None, Parameter(help="cpu, cuda, cuda:1 or mps. By default, the best that is present.")]
 Precision = Annotated[Literal["auto", "bf16", "fp32"], Parameter(help="auto is bf16 on a CPU that has it, else fp32.")]
@@ -55,12 +58,12 @@ def sample(
     count: Annotated[int | None, Parameter(name=["--count", "-n"])] = None,
     candidates: int | None = None,
     seed: int | None = None,
-    guidance: float = Settings.guidance,
+    guidance: float | None = None,
     negative: str = Settings.negative,
     temperature: float = Settings.temperature,
     top_k: int = Settings.top_k,
     top_p: float = Settings.top_p,
-    min_p: float = Settings.min_p,
+    min_p: float | None = None,
     varied: bool = False,
     frames: int | None = None,
     image: Path | None = None,
@@ -85,12 +88,13 @@ def sample(
         count: How many pictures to keep for each prompt. By default 4, or all candidates if there are fewer.
         candidates: How many to draw and rank. By default four times the count, or the count if there is no scorer.
         seed: Candidate i uses seed + i. Random unless given; -1 is random too.
-        guidance: How hard to follow the prompt; 1 is no guidance.
+        guidance: How hard to follow the prompt; 1 is no guidance. By default the model's own, which is usually 2.
         negative: What to steer away from.
         temperature: 0 always takes the likeliest code.
         top_k: Choose among this many codes; 0 is all.
         top_p: Choose among the codes that make up this share of the probability.
         min_p: Before guidance, rule out codes with less than this share of the best one's probability.
+            By default the model's own, which is usually 0.1.
         varied: Keep different pictures rather than repeats, where they score nearly as well.
         frames: Draw a clip of this many frames, any given ones included. By default, the video's or the model's own.
         image: A picture to edit with --mask or --recolour, to animate with --frames, or else to make variations on.
@@ -108,8 +112,11 @@ def sample(
         raise StudioError("give either a prompt, in quotes, or --prompts FILE")
     if shard and not prompts:
         raise StudioError("--shard divides the prompts of --prompts FILE")
-    settings = Settings(guidance, negative, temperature, top_k, top_p, min_p)
-    request = Request("each row's own" if prompts else prompt or "", count, candidates, seed, settings, varied, inputs)
+    own = {name: value for name, value in (("guidance", guidance), ("min_p", min_p)) if value is not None}
+    chosen: dict[str, Any] = {"negative": negative, "temperature": temperature, "top_k": top_k, "top_p": top_p, **own}
+    request = Request(
+        "each row's own" if prompts else prompt or "", count, candidates, seed, Settings(**chosen), varied, inputs
+    )
 
     from genstudio.batch.manifest import Manifest
     from genstudio.batch.prompts import PromptList
@@ -118,6 +125,7 @@ def sample(
 
     part, listed = Shard.parse(shard or "1/1"), None if prompts is None else PromptList(prompts)
     studio = Studio.load(model, reranker=reranker, device=device, precision=precision)
+    request = replace(request, settings=studio.settings(inputs, **chosen))
     if listed is None:
         print(*sample_one(studio, request, out, format), sep="\n")
         return

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from genstudio.cli.drawing import Changes, Model, Reranker
 from genstudio.errors import StudioError
 from genstudio.progress import printable, say
-from genstudio.settings import MAX_FRAMES, USUAL_FPS, Settings
+from genstudio.settings import MAX_FRAMES, USUAL_FPS
 
 Data = Annotated[
     Path, Parameter(help="A folder of pictures or clips in any common layout, or one such file, tar or Parquet.")
@@ -28,12 +28,12 @@ def _size(text: str) -> tuple[int, int]:
     return int(match[2] or match[1]), int(match[1])
 
 
-def _report(facts: object, lines: Iterable[str], as_json: bool) -> None:
+def report(facts: object, lines: Iterable[str], as_json: bool) -> None:
     print(dumps(facts, indent=2) if as_json else "\n".join(map(printable, lines)))
 
 
 def train(
-    kind: Literal["tokenizer", "generator", "scorer", "all"],
+    kind: Literal["tokenizer", "generator", "scorer", "critic", "all"],
     data: Data,
     /,
     *,
@@ -62,7 +62,7 @@ def train(
         steps: The steps to train each model for, in place of --minutes.
         size: The pictures' side in pixels, or WIDTHxHEIGHT.
         frames: The frames of a clip to train on at a time. By default 8 if the data is mostly clips, else 1.
-        tokenizer: The tokenizer that a generator learns on. By default, the starter's.
+        tokenizer: The tokenizer that a generator, or a critic of codes, learns on. By default, the starter's.
         init: A model to start from: a folder, a Hugging Face id, or 'starter'.
         nproc: Train with DeepSpeed in this many processes.
         save_every: Steps between saves. By default, a save comes every two minutes.
@@ -79,7 +79,7 @@ def train(
     job = make_job(kind=kind, set=changes, **numbers, **sources)
     if dry_run:
         rows = estimate(job, max(1, nproc))
-        _report(rows, (line for row in rows for line in describe(row)), json)
+        report(rows, (line for row in rows for line in describe(row)), json)
     else:
         train_job(job, nproc)
 
@@ -91,7 +91,7 @@ def evaluate(
     model: Model = None,
     out: Path | None = None,
     samples: int = 256,
-    guidance: float = Settings.guidance,
+    guidance: float | None = None,
     reranker: Reranker = None,
     features: str | None = None,
     caption_column: Column = None,
@@ -102,12 +102,12 @@ def evaluate(
     Args:
         out: The report's file. By default report.html, in the run's folder or else here.
         samples: How many samples to draw.
-        guidance: The guidance to draw them with.
+        guidance: The guidance to draw them with. By default, the model's own.
         features: The vision model for the Fréchet distance, such as facebook/dinov2-small. By default, the scorer.
     """
     from genstudio.evaluation.report import evaluate as measure
 
-    report = measure(
+    measured = measure(
         data,
         model,
         out,
@@ -117,7 +117,7 @@ def evaluate(
         caption_column=caption_column,
         guidance=guidance,
     )
-    _report(report.as_dict(), report.lines(), json)
+    report(measured.as_dict(), measured.lines(), json)
 
 
 def reconstruct(data: Data, /, *, out: Path, tokenizer: str | None = None, json: Json = False) -> None:
@@ -132,7 +132,7 @@ def reconstruct(data: Data, /, *, out: Path, tokenizer: str | None = None, json:
 
     summary = send(data, Tokenizer.load(tokenizer), out)
     skipped = [f"skipped {each['source']}: {each['reason']}" for each in summary["skipped"]]
-    _report(
+    report(
         summary,
         [*skipped, f"Wrote {summary['pictures'] + summary['clips']:,} files to {out}; mean PSNR {summary['psnr']} dB."],
         json,
@@ -171,7 +171,7 @@ def inspect(
     from genstudio.data.prepare import Preparation
 
     summary = look(data, Preparation(height, width, 4 if alpha else 3, fit, fps=fps), caption_column, export, frames)
-    _report(summary, describe(summary), json)
+    report(summary, describe(summary), json)
 
 
 def stickers(
@@ -182,6 +182,7 @@ def stickers(
     groups: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     colours: int = 0,
     motions: int = 0,
+    scenes: int = 0,
 ) -> None:
     """Download openly licensed emoji art, and render it as a captioned practice set.
 
@@ -192,7 +193,20 @@ def stickers(
         groups: Any of smileys, nature, food, travel, activities and objects. By default, all.
         colours: Also write each sticker in this many other colours, of 7.
         motions: Write clips in place of pictures, with this many of the 8 motions for each thing.
+        scenes: Write this many composed pictures instead: colours, backgrounds, pairs, counts and signs.
     """
     from genstudio.data.stickers import make_stickers
 
-    say(f"Wrote {make_stickers(out, size, styles, groups, colours, motions):,} files to {out}.")
+    say(f"Wrote {make_stickers(out, size, styles, groups, colours, motions, scenes):,} files to {out}.")
+
+
+def synonyms(data: Path, /, *, encoder: str = "sentence-transformers/all-mpnet-base-v2") -> None:
+    """Add to a dataset's glossary.json the words that a sentence encoder finds near each of its things.
+
+    Args:
+        data: The folder that holds the glossary.
+        encoder: A sentence encoder with a WordPiece vocabulary, by folder or Hugging Face id.
+    """
+    from genstudio.data.synonyms import add_guesses
+
+    say(f"The glossary now makes a guess for {add_guesses(data, encoder):,} words.")

@@ -11,6 +11,7 @@ from genstudio.errors import StudioError
 from genstudio.files.footage import Footage, Opener, open_footage, sequence_footage
 from genstudio.files.sketches import SketchKind
 from genstudio.files.videos import VIDEO_SUFFIXES
+from genstudio.models.detector import Region
 
 
 @dataclass(slots=True)
@@ -24,6 +25,8 @@ class Item:
     container: str | None = None  # the tar or Parquet file that holds it
     frames: tuple["Item", ...] = ()  # if it is a folder of frames
     sketch: "Item | None" = None
+    questions: tuple[tuple[str, str], ...] = ()  # each with its answer
+    regions: tuple[Region, ...] = ()
 
     @property
     def is_video(self) -> bool:
@@ -62,7 +65,7 @@ class Scan:
             raise self.nothing_readable(self.skipped)
         if not any(item.captions for item in items):
             cause = next((f" ({name}: {reason})" for name, reason in self.skipped.items() if "UTF-8" in reason), "")
-            remedy = "put x.txt beside each x.jpg, or sort them into folders named in words"
+            remedy = "put x.txt beside each x.jpg, sort them into folders named in words, or run `genstudio caption`"
             raise StudioError(
                 f"no picture in {self.root} has a caption{cause}, and only a tokenizer trains without; {remedy}"
             )

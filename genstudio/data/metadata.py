@@ -8,14 +8,16 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from genstudio.data.columns import caption_column, captions_in, is_text
+from genstudio.data.columns import caption_column, captions_in, is_box, is_text, questions_in, regions_in
 from genstudio.data.items import Item, Scan
 from genstudio.errors import StudioError, one_line
 from genstudio.files.disk import read_text
 from genstudio.files.tables import Row, column_name, csv_rows, jsonl_rows
+from genstudio.models.detector import Region
 
 FILE_COLUMNS = ("file_name", "filename", "file", "image", "video", "image_path", "video_path", "file_path", "path")
 
@@ -53,7 +55,10 @@ class Listed:
             if required and rows:
                 self.scan.caption_problem = f"{source} has no column named file_name"
             return
-        listed = (self._find(folder, row.get(files)) for row in whole)
+        listed = [self._find(folder, row.get(files)) for row in whole]
+        for item, cells in zip(listed, whole, strict=True):
+            if item:
+                item.questions, item.regions = item.questions + questions_in(cells), item.regions + regions_in(cells)
         if not required and not any(item and item.layout != "sidecars" for item in listed):
             return
         try:
@@ -79,14 +84,21 @@ class Listed:
             self.scan.skipped[source] = f"it is not readable as JSON ({one_line(error)})"
             return
         captions: dict[str, list[str]] = defaultdict(list)
+        regions: dict[str, list[Region]] = defaultdict(list)
+        tags = {str(each.get("id")): str(each.get("name", "")) for each in coco.categories if isinstance(each, dict)}
         for annotation in coco.annotations:
+            if is_box(annotation.bbox):
+                region = Region(tuple(annotation.bbox), tags.get(str(annotation.category_id), ""))
+                regions[str(annotation.image_id)].append(region)
             captions[str(annotation.image_id)] += captions_in(annotation.caption)
         for image in coco.images:
-            if texts := captions.get(str(image.id)):
+            if (texts := captions[str(image.id)]) or str(image.id) in regions:
                 found = self._find_anywhere(source, image.file_name)
                 if len(found) == 1:
-                    self._give(found[0], texts, "COCO", speaks=True)
-                else:
+                    found[0].regions += tuple(regions.get(str(image.id), ()))
+                    if texts:
+                        self._give(found[0], texts, "COCO", speaks=True)
+                elif texts:
                     reason = (
                         f"it could be {' or '.join(item.source for item in found[:3])}"
                         if found
@@ -141,11 +153,14 @@ class _CocoImage(msgspec.Struct, gc=False):
     file_name: str
 
 
-class _CocoAnnotation(msgspec.Struct, gc=False):
+class _CocoAnnotation(msgspec.Struct):
     image_id: int | str
     caption: str | None = None
+    bbox: Any = None
+    category_id: Any = None
 
 
 class _Coco(msgspec.Struct):
     images: list[_CocoImage]
     annotations: list[_CocoAnnotation]
+    categories: list[Any] = []

@@ -75,15 +75,17 @@ COLOURS = {
 }
 
 
-def animate(render: Callable[[int], Image.Image], motion: Motion, size: int, frames: int) -> np.ndarray:
+def animate(
+    render: Callable[[int], Image.Image], motion: Motion, size: int, frames: int, background: tuple[int, ...]
+) -> np.ndarray:
     """Bytes [T, size, size, 4]. `render` gives the RGBA sticker at a side."""
     clip = []
     for frame in range(frames):
         distance = motion.at(frame) * size / 16
         side = 2 * round((SIDE * size + distance * motion.grows) / 2)
         corner = (round((size - side) / 2 + distance * sign) for sign in (motion.right, motion.down))
-        canvas = Image.new("RGBA", (size, size))
-        canvas.paste(render(side), tuple(corner))  # type: ignore[arg-type]
+        canvas = Image.new("RGBA", (size, size), background)
+        canvas.alpha_composite(render(side), tuple(corner))
         clip.append(np.asarray(canvas))
     return np.stack(clip)
 

@@ -74,7 +74,7 @@ def _edit(artist: Artist, inputs: Inputs, prompted: bool) -> Brief:
     hidden = F.avg_pool2d(canvas.hidden.flip(mirrored).float().movedim(-1, 1), tokenizer.stride).movedim(1, -1)
     redrawn = tokenizer.grouped(hidden[None]).amax(2) >= min(1e-6 if inputs.recolour else REDRAWN, float(hidden.max()))
     if inputs.recolour:
-        redrawn = redrawn & torch.tensor([False, True])
+        redrawn = redrawn & torch.tensor([name == "colour" for name in tokenizer.config.part_names])
     finish = canvas.recoloured if inputs.recolour else partial(canvas.pasted, stride=tokenizer.stride)
     return Brief(frames, fps, Given(kept.masked_fill(redrawn, FREE)), mirrored=mirrored, finish=finish)
 
@@ -116,7 +116,9 @@ def staged(image: Image.Image, artist: Artist, inset: bool = False) -> Image.Ima
     pixels[top : height - top, left : width - left] = pixels[0, 0]
     if not inset and np.abs(pixels - pixels[0, 0]).max() <= PLAIN:
         return whole
-    frame = Image.new(image.mode, (width, height), (255, 255, 255, 0)[: len(image.mode)])
+    corners = pixels[:: height - 1, :: width - 1].reshape(4, -1)
+    behind = np.median(corners, 0) if np.ptp(corners, 0).max() <= 3 * PLAIN else (255, 255, 255, 0)[: len(image.mode)]
+    frame = Image.new(image.mode, (width, height), tuple(map(int, behind)))
     frame.paste(fit_picture(image, height - 2 * top, width - 2 * left, "pad"), (left, top))
     return frame
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from genstudio.models.pixels import LUMA, to_bytes, to_float, without_alpha
 
+STRIP = 2**16  # pixels of a large frame that are worked on together, so that they stay in the processor's cache
 STILL = 10  # root-mean-square bytes; a change of twice this is all motion
 
 
@@ -48,10 +49,11 @@ class Canvas:
         result = self.pixels.clone()
         for frame, mask, new in zip(result, self.mask, made, strict=True):
             own, inside = frame[self.box], mask[self.box]
-            new = _scaled(new, own.shape[:2], "bicubic")[0][inside]
-            if keep_shading:
-                new = _with_chroma(to_float(own[inside]), without_alpha(new))
-            own[inside] = to_bytes(_with_channels(new, own.shape[-1]))
+            new, rows = _scaled(new, own.shape[:2], "bicubic")[0], max(1, STRIP // own.shape[1])
+            for strip, marked, colours in zip(own.split(rows), inside.split(rows), new.split(rows), strict=True):
+                if marked.any():
+                    colours = _with_chroma(to_float(strip), without_alpha(colours)) if keep_shading else colours
+                    strip.copy_(to_bytes(_with_channels(colours, own.shape[-1])).where(marked[..., None], strip))
         return result
 
     def _floats(self, pixels: Tensor) -> Tensor:
@@ -78,10 +80,10 @@ def _with_channels(pixels: Tensor, channels: int) -> Tensor:
 
 def _with_chroma(own: Tensor, new: Tensor) -> Tensor:
     """As much of the new chroma as fits at each pixel's own luma, which keeps white and black as they are."""
-    weights = torch.tensor(LUMA)[:, None]
-    luma, chroma = own[:, :3] @ weights, new - new @ weights
-    room = ((1 - luma * chroma.sign()) / chroma.abs().clamp_min(1e-6)).amin(-1, keepdim=True)
-    return torch.cat([luma + room.clamp(0, 1) * chroma, own[:, 3:]], -1)
+    own, new, weights = own.movedim(-1, 0).contiguous(), new.movedim(-1, 0).contiguous(), torch.tensor(LUMA)
+    luma, chroma = torch.tensordot(weights, own[:3], 1), new - torch.tensordot(weights, new, 1)
+    room = ((1 - luma) / chroma.amax(0).clamp_min(1e-6)).minimum((1 + luma) / (-chroma.amin(0)).clamp_min(1e-6))
+    return torch.cat([luma.addcmul(room.clamp(0, 1), chroma), own[3:]]).movedim(0, -1)
 
 
 def _around(marked: Tensor, least: float) -> slice:

@@ -53,7 +53,7 @@ def judge_tokenizer(findings: Findings, tokenizer: Tokenizer, dataset: Dataset, 
     )
     which += " clips" if dataset.pixels.lengths[rows].max() > 1 else " pictures"
     labels = {"psnr": ("PSNR", "{:.2f} dB"), "ssim": ("SSIM", "{:.3f}"), "usage": ("Codes in use", "{:.0%}")}
-    labels["colour_usage"] = "Colour codes in use", "{:.0%}"
+    labels |= {f"{name}_usage": (f"{name.capitalize()} codes in use", "{:.0%}") for name in tokenizer.config.part_names}
     for key, value in measure_tokenizer(tokenizer, (chunk for _, chunk in dataset.pixels.chunks(rows))).items():
         findings.figures.append((key, f"{labels[key][0]}, on {len(rows)} {which}", value, labels[key][1]))
     before = dataset.pixels[rows[:24]]
@@ -98,14 +98,12 @@ def judge_generator(
         findings.remarks.append("There is no CLIP score, as this model has no scorer; name one with --reranker.")
     else:
         texts = torch.cat([studio.reranker.text_vectors(prompts[start : start + 64]) for start in range(0, count, 64)])
-        on_real = (_vectors(studio.reranker, real) * texts).sum(1).mean().item()
+        on_real, on_own = ((_vectors(studio.reranker, each) * texts).sum(1).mean().item() for each in (real, samples))
         findings.facts["clip_model"] = studio.reranker.name
-        findings.figures.append(
-            ("clip_score", "CLIP score of the samples", float(np.mean([each.score or 0 for each in results])), "{:.3f}")
-        )
+        findings.figures.append(("clip_score", "CLIP score of the samples", on_own, "{:.3f}"))
         findings.figures.append(("clip_score_real", "CLIP score of the real ones", on_real, "{:.3f}"))
         if samples.shape[1] > 1 and on_real > 0:
-            matching = findings.figures[-2][2] / on_real
+            matching = on_own / on_real
             findings.figures.append(
                 ("relative_matching", "Relative Matching: the one over the other", matching, "{:.1%}")
             )

@@ -23,6 +23,11 @@ from genstudio.studio import Studio
 
 REPORT = "report.html"
 MAX_SAMPLES = 5000
+REVIEWED = {
+    "accuracy": "Held-out pictures matched to their caption",
+    "twins": "Held-out captions preferred to a twin with one thing wrong",
+    "answers": "Held-out questions answered word for word",
+}
 
 
 @dataclass(frozen=True)
@@ -48,21 +53,26 @@ def evaluate(
     reranker: str | None = None,
     features: str | None = None,
     caption_column: str | None = None,
-    guidance: float = Settings.guidance,
+    guidance: float | None = None,
 ) -> Report:
     """`out` is the HTML file. By default it goes in the model's folder if that is a run, else in the current one."""
     if not 2 <= samples <= MAX_SAMPLES:
         raise StudioError(f"--samples must be from 2 to {MAX_SAMPLES:,}, not {samples}")
-    folder, settings = store.find_folder(model), Settings(guidance)
+    if guidance is not None:
+        Settings(guidance)  # a bad value is refused before any work
+    folder = store.find_folder(model)
     kind, run = store.kind_of(folder), store.read_json(folder / RUN) if (folder / RUN).is_file() else {}
+    if kind is None:
+        raise StudioError(f"{model} is another program's model, and only genstudio's own can be evaluated")
     path = _claim(out or (folder if run else Path()))
     findings, preview = Findings(facts={"model": f"{kind} {store.model_hash(folder)}"}), None
     options = run.get("recipe", {}).get("data", {})
-    if kind == "scorer":
-        accuracies = [row["val_accuracy"] for row in read_metrics(folder) if "val_accuracy" in row]
+    if kind in ("scorer", "critic"):
+        last = {key: value for row in read_metrics(folder) for key, value in row.items()}
         findings.figures += [
-            ("accuracy", "Held-out pictures matched to their caption, in training", each, "{:.0%}")
-            for each in accuracies[-1:]
+            (key, f"{label}, in training", last[f"val_{key}"], "{:.0%}")
+            for key, label in REVIEWED.items()
+            if f"val_{key}" in last
         ]
         preview = read_picture(sheet) if (sheet := latest_preview(folder)) else None
     else:
@@ -77,7 +87,7 @@ def evaluate(
             )
         if studio:
             found.require_captions([dataset.item(row) for row in rows.training.tolist()])
-            judge_generator(findings, studio, dataset, rows, samples, features, settings)
+            judge_generator(findings, studio, dataset, rows, samples, features, studio.settings(guidance=guidance))
         judge_tokenizer(findings, tokenizer, dataset, rows)
     page = html.render(f"genstudio: {folder.resolve().name}", findings, run_curves(folder), preview)
     write_whole(path, page.encode(errors="replace"))

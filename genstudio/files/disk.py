@@ -38,6 +38,20 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose contents land in `folder`, which must be absent or empty, if no error comes."""
+    if folder.is_file() or (folder.is_dir() and any(path.name != ".DS_Store" for path in folder.iterdir())):
+        raise StudioError(f"{folder} already holds something; choose a new folder")
+    with tempfile.TemporaryDirectory(
+        PARTIAL, ".", folder if folder.is_dir() else writable_folder(folder.parent)
+    ) as name:
+        yield Path(name)
+        folder.mkdir(exist_ok=True)
+        for path in Path(name).iterdir():
+            path.replace(folder / path.name)
+
+
 def write_whole(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)

@@ -29,7 +29,7 @@ def encode_frames(frames: np.ndarray, kind: Format, fps: float, text: str = "") 
             return path.read_bytes()
     images, file, options = [Image.fromarray(frame) for frame in frames], io.BytesIO(), dict[str, Any]()
     if kind == "png":
-        options = {"pnginfo": PngInfo(), "compress_level": 3}
+        options = {"pnginfo": PngInfo(), "compress_level": 3 if frames[0].size < 2**22 else 1}
         if text:
             options["pnginfo"].add_text(CHUNK, text)
     elif kind == "webp":

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,14 +18,16 @@ from genstudio.files.disk import replacing, write_whole
 
 FORMAT = 1
 CONFIG, WEIGHTS, VOCABULARY, WORDS = "config.json", "model.safetensors", "vocabulary.json", "words.json"
-MODEL_FILES = (CONFIG, WEIGHTS, VOCABULARY, WORDS)
+GLOSSARY = "glossary.json"
+MODEL_FILES = (CONFIG, WEIGHTS, VOCABULARY, WORDS, GLOSSARY)
+DOWNLOADED = ("*.json", "*.safetensors", "*.txt", "*.model", "*.jinja")
 STARTER = Path(__file__).parent.parent / "starter"
 
-Kind = Literal["tokenizer", "generator", "scorer"]
+Kind = Literal["tokenizer", "generator", "scorer", "critic"]
 
 
-def find_folder(name: str | Path | None) -> Path:
-    """The starter for `None`, else a local folder, else a repository on the Hugging Face hub."""
+def find_folder(name: str | Path | None, wanted: Sequence[str] = DOWNLOADED) -> Path:
+    """The starter for `None`, else a local folder, else the `wanted` files of a repository on the Hugging Face hub."""
     if name is None:
         return STARTER
     path = Path(name).expanduser()
@@ -38,8 +40,7 @@ def find_folder(name: str | Path | None) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        wanted = ["*.json", "*.safetensors", "*.txt", "*.model"]
-        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns="*checkpoints/*"))
+        return Path(snapshot_download(name, allow_patterns=list(wanted), ignore_patterns="*checkpoints/*"))
     except Exception as error:
         raise StudioError(f"{name} is no folder, and the hub did not supply it: {one_line(error)}") from None
 
@@ -66,7 +67,7 @@ def kind_of(folder: Path) -> str | None:
 
 
 def find_part(name: str | Path | None, kind: Kind) -> Path:
-    """The folder of a model of `kind`. A generator's folder stands for the tokenizer and scorer inside it."""
+    """The folder of a model of `kind`. A generator's folder stands for the parts inside it."""
     folder = find_folder(name)
     return folder / kind if (folder / kind / CONFIG).is_file() else folder
 
@@ -105,24 +106,33 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
 
 
 def load_weights(model: nn.Module, folder: Path) -> None:
-    weights, _ = read_tensors(folder / WEIGHTS)
+    fit_weights(model, read_tensors(folder / WEIGHTS)[0], f"the weights in {folder} do not fit its {CONFIG}")
+
+
+def fit_weights(model: nn.Module, weights: Mapping[str, Tensor], complaint: str, assign: bool = False) -> None:
     try:
-        model.load_state_dict(weights)
+        model.load_state_dict(weights, assign=assign)
     except RuntimeError as error:
         detail = str(error).splitlines()[1].strip()[:160]
-        raise StudioError(f"the weights in {folder} do not fit its {CONFIG}: {detail}") from None
+        raise StudioError(f"{complaint}: {detail}") from None
 
 
 def save_model(folder: Path, kind: Kind, spec: Config, weights: Mapping[str, Tensor], half: bool = False) -> None:
     """Write a model. The weights go first, so that a folder with a config is always complete."""
     folder.mkdir(parents=True, exist_ok=True)
     if half:
-        weights = {
-            name: tensor.to(torch.float16) if tensor.is_floating_point() and "codebook" not in name else tensor
-            for name, tensor in weights.items()
-        }
+        weights = {name: _halved(name, tensor) for name, tensor in weights.items()}
     write_tensors(folder / WEIGHTS, weights)
     write_json(folder / CONFIG, {"format": FORMAT, "kind": kind, **spec.as_dict()})
+
+
+def _halved(name: str, tensor: Tensor) -> Tensor:
+    """Drafts are most of a model that has them, and need so little precision that they take a byte each."""
+    if not tensor.is_floating_point() or "codebook" in name:
+        return tensor
+    return tensor.to(
+        torch.float8_e4m3fn if name.startswith(("drafter.embed_whole", "drafter.embed_half")) else torch.float16
+    )
 
 
 def copy_model(source: Path, target: Path) -> None:
@@ -136,7 +146,7 @@ def model_hash(folder: Path) -> str:
     """Identifies a model by content. JSON counts by value, as git and editors change its line endings."""
     with (folder / WEIGHTS).open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
-    for name in (CONFIG, VOCABULARY, WORDS):
+    for name in (CONFIG, VOCABULARY, WORDS, GLOSSARY):
         if (folder / name).is_file():
             digest.update(json.dumps(read_json(folder / name), sort_keys=True).encode())
     return digest.hexdigest()[:12]

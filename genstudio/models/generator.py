@@ -4,7 +4,7 @@ A slot's input is built from its neighbours that earlier steps drew, and it pred
 another. `forward` does so for a whole stream; the sampler calls the same pieces a step at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +17,12 @@ from genstudio.attention.order import Grid
 from genstudio.files import store
 from genstudio.files.sketches import CHANNELS
 from genstudio.models.conditions import FREE, Given, Survey
+from genstudio.models.drafts import Drafter
 from genstudio.models.generator_config import GeneratorConfig, GeneratorSpec
+from genstudio.models.glossary import LETTERS, MOST_SPELLED
 from genstudio.models.stream import Plan, WholeStream
 from genstudio.models.transformer import Rotation, Transformer, norm, rotary, squared_relu
-from genstudio.models.vocabulary import PAD
+from genstudio.models.vocabulary import PAD, START
 
 
 class Text(NamedTuple):
@@ -80,7 +82,11 @@ class Generator(nn.Module):
         self.parts: list[CodePart] = nn.ModuleList()  # type: ignore[assignment]
         for size, dim in spec.codebooks:
             self.parts.append(CodePart(size, dim, config, sum(part.width for part in self.parts)))
-        self.embed_text = nn.Embedding(spec.vocabulary_size, width)
+        self.first_look = spec.vocabulary_size - spec.looks  # only their drafts tell looks apart
+        if spec.encoder:
+            self.first_look, self.project_text = START + 1, nn.Linear(spec.encoder[1], width, bias=False)
+        self.text_encoder: Callable[[Tensor], Tensor] | None = None  # set for sampling; it is neither trained nor saved
+        self.embed_text = nn.Embedding(self.first_look + bool(spec.looks or spec.encoder), width)
         self.embed_text_place = nn.Parameter(0.1 * torch.randn(1 + config.text_length, width))
         self.embed_place = nn.Parameter(0.3 * torch.randn(spec.rows, spec.columns, width))
         code_width = sum(part.width for part in self.parts)
@@ -91,8 +97,12 @@ class Generator(nn.Module):
         if config.predict_text:
             self.unembed_text = nn.Linear(width, spec.vocabulary_size)
         nn.init.normal_(self.embed_text.weight, std=0.5)
-        self.surveyor = None
-        if config.edits or config.sketch != "none":
+        self.surveyor, self.drafter = None, None
+        if spec.looks:
+            self.drafter = Drafter(spec.looks, spec.rows, spec.columns, config.draft_width, width)
+            self.trace = nn.Linear(self.drafter.width, width, bias=False)
+            self.embed_spelling = nn.Parameter(0.7 * torch.randn((1 + MOST_SPELLED) ** 2, width))
+        if config.conditioned:
             channels = 0 if config.sketch == "none" else CHANNELS[config.sketch]
             self.surveyor = Survey(code_width, spec.stride, channels, config.condition_width)
             self.heed = nn.Linear(config.condition_width, width, bias=False)
@@ -112,7 +122,8 @@ class Generator(nn.Module):
         """Take the tokenizer's code vectors, before training."""
         for part, codebook in zip(self.parts, codebooks, strict=True):
             centred = codebook.detach() - codebook.detach().mean(0)
-            part.codebook[:-1] = centred / centred.square().mean().sqrt()
+            width = max(1, codebook.shape[1] / 8)  # wide vectors are scaled down, or their logits would start out huge
+            part.codebook[:-1] = centred / (centred.square().mean() * width).sqrt()
 
     def layout(self, frames: int | None = None) -> Layout:
         """Of the training length, unless `frames` says otherwise."""
@@ -126,14 +137,30 @@ class Generator(nn.Module):
         """For so much text, and then slots at `positions`."""
         return rotary(F.pad(positions, (0, 0, text_length, 0)), self.config.width // self.config.heads)
 
-    def read_text(self, ids: Tensor) -> Text:
-        """`ids` [B, L] may stop short of the full length only where padding is masked."""
+    def read_text(self, ids: Tensor, encoded: Tensor | None = None) -> Text:
+        """`ids` [B, L] may stop short of the full length only where padding is masked.
+
+        `encoded` are the text encoder's vectors for them, if they are at hand.
+        """
         real = (ids != PAD)[..., None]
-        words = self.embed_text(ids).float()
+        words = self.embed_text(ids.clamp(max=self.first_look)).float()
+        if self.spec.encoder:
+            encoded = self.text_encoder(ids) if encoded is None else encoded  # type: ignore[misc]
+            words = words + self.project_text(encoded) * (ids > START)[..., None]
+        if self.spec.looks:  # a letter is told its place and its word's length, which together decide where it stands
+            letters = (ids >= self.first_look - len(LETTERS)) & (ids < self.first_look)
+            places = letters.cumsum(1) + (1 + MOST_SPELLED) * letters.sum(1, keepdim=True)
+            words = words + F.embedding(places, self.embed_spelling) * letters[..., None]
         pooled = (words * real).sum(1, keepdim=True) / real.sum(1, keepdim=True).sqrt()
         if self.config.padding == "learned":
             words, real = words.where(real, self.embed_padding), torch.ones_like(real)
         return Text(words + self.embed_text_place[: ids.shape[1]], torch.where(real[..., 0], 0.0, -torch.inf), pooled)
+
+    def draft(self, ids: Tensor, text: Text) -> Tensor | None:
+        """What the text adds to the input at each position of a frame: [B, h, w, D]."""
+        if self.drafter is None:
+            return None
+        return self.trace(self.drafter(text.inputs, text.bias, ids - self.first_look))
 
     def blank_codes(self, batch: int, slots: int) -> Tensor:
         """[B, slots, P], all standing for "no code here"."""
@@ -174,18 +201,22 @@ class Generator(nn.Module):
         withheld: Tensor | None = None,
         given: Given | None = None,
         since: Tensor | int = 0,
+        encoded: Tensor | None = None,
     ) -> tuple[list[Tensor], Tensor | None]:
         """Each part's logits [B, N, K] for `codes` [B, N, P] in slot order, and the text's [B, L, V] if predicted.
 
         Slots marked in `withheld` [B, N] look blank to their neighbours.
         """
-        text, length, layout = self.read_text(ids), ids.shape[1], plan.layout
+        text, length, layout = self.read_text(ids, encoded), ids.shape[1], plan.layout
+        draft = self.draft(ids, text)
         described, blank = self.describe(codes), torch.cat(self.describe(self.blank_codes(1, 1)), -1)
         visible = torch.cat(described, -1)
         if withheld is not None:
             visible = blank.where(withheld[..., None], visible)
         near = blank.where(plan.absent, plan.neighbours(visible))
         slots = self.slot_inputs(near, layout.positions, since)
+        if draft is not None:
+            slots = slots + plan.places(draft.flatten(1, 2))
         if given is not None and (surveyed := self.survey(given)) is not None:
             slots = slots + self.heed(layout.to_slots(surveyed))
         stream, rotation = torch.cat([text.inputs, slots + text.pooled], 1), self.rotation(layout.positions, length)

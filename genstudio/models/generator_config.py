@@ -6,9 +6,9 @@ import msgspec
 
 from genstudio.attention.order import Grid, Order
 from genstudio.attention.patterns import Pattern, PatternName, ScheduleName, layer_patterns
-from genstudio.config import Config, Count, Depth, Rate, Side, Width
+from genstudio.config import Config, Count, Depth, Rate, Share, Side, Width
 from genstudio.models.transformer import check_heads
-from genstudio.settings import USUAL_FPS
+from genstudio.settings import USUAL_FPS, Settings
 
 MAX_SLOTS = 2**18
 
@@ -23,6 +23,7 @@ class GeneratorConfig(Config, frozen=True):
     max_vocabulary: Annotated[int, msgspec.Meta(ge=258, le=2**20)] = 8192
     padding: Literal["masked", "learned"] = "masked"  # DALL-E learns a padding token for each text position
     predict_text: bool = False  # DALL-E's text loss
+    text_encoder: str | None = None  # a frozen one, by folder or Hugging Face id, in place of learned words
     frames: Side = 1  # of codes, in training
     schedule: ScheduleName | tuple[PatternName, ...] = "dalle"
     conv_size: Side = 11
@@ -33,7 +34,11 @@ class GeneratorConfig(Config, frozen=True):
     edits: bool = False  # it sees kept codes ahead of drawing, and so joins up with them
     sketch: Literal["none", "lines", "labels"] = "none"
     condition_width: Width = 64
+    draft_width: Annotated[int, msgspec.Meta(ge=0, le=256)] = 0  # at each position, for each look of a glossary
     mirrors: bool = False  # a masked picture may be mirrored to choose when the mask is drawn, even upside down
+    # How it draws unless a request says otherwise:
+    guidance: Annotated[float, msgspec.Meta(ge=0, le=100)] = Settings.guidance
+    min_p: Share = Settings.min_p
     # For a motion model, which animates the pictures of another:
     first_frame: Literal["drawn", "given"] = "drawn"
     clock: bool = False  # slots know their frame's number, as scripted motions need
@@ -47,6 +52,12 @@ class GeneratorConfig(Config, frozen=True):
             raise ValueError("conv_size and nearby_size must be odd, so that they have a centre")
         if self.frames == 1 and (self.clock or self.first_frame == "given"):
             raise ValueError("clock and first_frame are for a generator of several frames")
+        if self.text_encoder and (self.predict_text or self.draft_width):
+            raise ValueError("text_encoder goes with neither predict_text nor draft_width")
+
+    @property
+    def conditioned(self) -> bool:
+        return self.edits or self.sketch != "none"
 
     def patterns(self) -> list[Pattern]:
         names = layer_patterns(self.schedule, self.layers)
@@ -67,6 +78,8 @@ class GeneratorSpec(Config, frozen=True):
     tokenizer_hash: str
     stride: Side  # the tokenizer's, by which a sketch is cut up
     fps: Rate = USUAL_FPS
+    looks: Annotated[int, msgspec.Meta(ge=0, le=2**20)] = 0  # so many of the last ids have drafts
+    encoder: tuple[str, Width] | None = None  # the text encoder's hash and width
 
     def __post_init__(self) -> None:
         if self.model.frames * self.rows * self.columns > MAX_SLOTS:

@@ -46,7 +46,7 @@ class Quantizer(nn.Module):
 
 
 class Lattice(Quantizer):
-    """A quantizer that learns nothing. Its library takes over a second to import, so only encoding does that."""
+    """A quantizer that learns nothing."""
 
     def __init__(self, codebook: Tensor) -> None:
         super().__init__()
@@ -55,7 +55,10 @@ class Lattice(Quantizer):
 
 
 class FSQ(Lattice):
-    """Finite scalar quantization (Mentzer et al., 2023): round each of a few bounded channels."""
+    """Finite scalar quantization (Mentzer et al., 2023): round each of a few bounded channels.
+
+    It gives the codes of vector-quantize-pytorch's, whose import would add over a second to every edit.
+    """
 
     def __init__(self, config: QuantizerConfig) -> None:
         self.levels = config.levels
@@ -63,15 +66,13 @@ class FSQ(Lattice):
         digits = torch.arange(config.size)[:, None] // (levels.cumprod(0) // levels) % levels
         super().__init__(digits / (levels // 2) - 1)
 
-    @cached_property
-    def library(self) -> nn.Module:
-        import vector_quantize_pytorch
-
-        return vector_quantize_pytorch.FSQ(list(self.levels)).to(self.codebook.device)
-
     def forward(self, z: Tensor, temperature: Tensor | float) -> Quantized:
-        vectors, codes = self.library(z)
-        return Quantized(vectors, codes.long(), z.new_zeros(()))
+        levels = torch.tensor(self.levels, device=z.device)
+        reach, offset, middle = (levels - 1) * 1.001 / 2, 0.5 * (levels % 2 == 0), levels // 2
+        bounded = (z.float() + (offset / reach).atanh()).tanh() * reach - offset
+        digits = bounded.round().long() + middle
+        vectors = (bounded + (bounded.round() - bounded).detach()) / middle
+        return Quantized(vectors, (digits * (levels.cumprod(0) // levels)).sum(-1), z.new_zeros(()))
 
 
 class LFQ(Lattice):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from genstudio.config import Config, Count, Depth, Width
 from genstudio.files import store
+from genstudio.models.convnet import halving
 from genstudio.models.pixels import to_float, without_alpha
 from genstudio.models.stream import attention
 from genstudio.models.transformer import Transformer, check_heads, norm
@@ -38,17 +39,13 @@ class ScorerSpec(Config, frozen=True):
     vocabulary_size: Count
 
 
-def _stage(inputs: int, outputs: int) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, 3, 2, 1), nn.SiLU(), nn.Conv2d(outputs, outputs, 3, 1, 1), nn.SiLU()]
-
-
 class Clip(nn.Module):
     def __init__(self, spec: ScorerSpec) -> None:
         super().__init__()
         self.spec, self.config = spec, spec.model
         config, base = spec.model, spec.model.picture_width
         self.embed_patches = nn.Conv2d(3, base, 4, 4)
-        self.tower = nn.Sequential(nn.SiLU(), *_stage(base, 2 * base), *_stage(2 * base, 4 * base))
+        self.tower = nn.Sequential(nn.SiLU(), *halving(base, 2 * base), *halving(2 * base, 4 * base))
         self.picture_out = nn.Linear(4 * 4 * base, config.width, bias=False)
         self.embed_text = nn.Embedding(spec.vocabulary_size, config.width)
         self.embed_text_place = nn.Parameter(0.1 * torch.randn(1 + config.text_length, config.width))

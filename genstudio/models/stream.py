@@ -75,6 +75,8 @@ class Plan:
         chunks = layout.chunks(CHUNK)
         self.layout, self.names = layout, [pattern.name for pattern in patterns]
         self.neighbours = Spread.of(layout.neighbours[:, :neighbours].cpu(), layout.size, layout.device)
+        area = layout.grid.rows * layout.grid.columns
+        self.places = Spread.of(layout.raster_index.cpu() % area, area, layout.device)  # each slot's, in its frame
         self.absent = (layout.neighbours[:, :neighbours] == layout.size).flatten()[:, None]
         self.reads: dict[str, Tiles | list[Window]] = {}
         for pattern in set(patterns):

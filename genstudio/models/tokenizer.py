@@ -7,54 +7,27 @@ picture, which is why it takes any size that its stride divides. It works frame 
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import TypeVar
 
-import msgspec
 import numpy as np
 import torch
 from einops import rearrange
 from PIL import Image
 from torch import Tensor, nn
 
-from genstudio.config import Config, Depth, Side, Width
 from genstudio.errors import StudioError
 from genstudio.files import store
 from genstudio.files.pictures import decode_picture
 from genstudio.hardware import pick_device
 from genstudio.models.convnet import ConvNet
 from genstudio.models.pixels import LUMA, from_image, to_bytes, to_float, to_image
-from genstudio.models.quantizers import Quantized, Quantizer, QuantizerConfig, build_quantizer
+from genstudio.models.quantizers import Quantized, Quantizer, build_quantizer
+from genstudio.models.tokenizer_config import TokenizerSpec
 
 LAPLACE_MARGIN = 0.1  # the logit-Laplace density lives on (0, 1), so DALL-E keeps pixels this far from its ends
-TILE = 256  # the side, in codes, of the pieces in which a large picture is reconstructed
 CHUNK_PIXELS = 2**18  # of one clip, encoded or decoded at a time
 
 Frames = TypeVar("Frames", int, np.ndarray)
-
-
-class TokenizerConfig(Config, frozen=True):
-    stride: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
-    time_stride: Annotated[int, msgspec.Meta(ge=1, le=16)] = 1  # frames to a frame of codes, after the first
-    channels: Literal[3, 4] = 3
-    encoder_width: Annotated[int, msgspec.Meta(ge=2, le=16384)] = 64
-    encoder_blocks: Depth = 2
-    decoder_width: Width = 96
-    decoder_blocks: Depth = 3
-    parts: Literal[1, 2] = 2  # with two, `quantizer` gives a shape code from luma, and `colour` one from chroma
-    quantizer: QuantizerConfig = QuantizerConfig()
-    colour: QuantizerConfig = QuantizerConfig(levels=(5, 5, 4), codes=128)
-    output: Literal["linear", "logit-laplace"] = "linear"
-
-    @property
-    def quantizers(self) -> tuple[QuantizerConfig, ...]:
-        return (self.quantizer, self.colour)[: self.parts]
-
-
-class TokenizerSpec(Config, frozen=True):
-    """A tokenizer's `config.json`."""
-
-    model: TokenizerConfig
-    size: tuple[Side, Side]  # the height and width that it was trained at
 
 
 def shape_and_colour(pixels: Tensor) -> list[Tensor]:
@@ -66,18 +39,20 @@ def shape_and_colour(pixels: Tensor) -> list[Tensor]:
 
 class Tokenizer(nn.Module):
     hash: str  # of the folder that it was loaded from
+    tile = 256  # the side, in codes, of the pieces in which a large picture is reconstructed
 
     def __init__(self, spec: TokenizerSpec) -> None:
         super().__init__()
         self.spec, self.config = spec, spec.model
         config, area = spec.model, spec.model.stride**2 * spec.model.time_stride
         self.stride, causal = config.stride, config.time_stride > 1
+        self.reach = 2 * (config.encoder_blocks + config.decoder_blocks)  # in codes, from pixels to pixels
         self.quantizers: list[Quantizer] = nn.ModuleList(map(build_quantizer, config.quantizers))  # type: ignore[assignment]
-        channels = [config.channels] if config.parts == 1 else [config.channels - 2, 2]
-        widths = [config.encoder_width, config.encoder_width // 2]
+        first, last, width = self.quantizers[0].input_dim, self.quantizers[-1].input_dim, config.encoder_width
+        planes = [(config.channels - 2, width, first * (config.parts - 1)), (2, width // 2, last)]
         self.encoders = nn.ModuleList(
-            ConvNet(area * channels[part], widths[part], config.encoder_blocks, quantizer.input_dim, causal)
-            for part, quantizer in enumerate(self.quantizers)
+            ConvNet(area * channels, wide, config.encoder_blocks, outputs, causal)
+            for channels, wide, outputs in (planes if config.parts > 1 else [(config.channels, width, first)])
         )
         outputs = area * config.channels * (2 if config.output == "logit-laplace" else 1)
         inputs = sum(codebook.shape[1] for codebook in self.codebooks)
@@ -87,7 +62,10 @@ class Tokenizer(nn.Module):
     def load(cls, name: str | Path | None = None, device: str | None = None) -> "Tokenizer":
         """From a tokenizer's or a generator's folder, or a hub id. With no name, the starter's."""
         folder = store.find_part(name, "tokenizer")
-        tokenizer = cls(store.read_spec(folder, "tokenizer", TokenizerSpec))
+        from genstudio.models.imported import ImportedTokenizer  # which builds on this module
+
+        spec = store.read_spec(folder, "tokenizer", TokenizerSpec)
+        tokenizer = ImportedTokenizer(spec) if spec.imported else cls(spec)
         store.load_weights(tokenizer, folder)
         tokenizer.hash = store.model_hash(folder)
         return tokenizer.to(pick_device(device)).eval().requires_grad_(False)
@@ -99,7 +77,7 @@ class Tokenizer(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.decoder.embed.weight.device
+        return next(self.parameters()).device
 
     def code_frames(self, frames: Frames) -> Frames:
         """How many frames of codes it takes to hold so many frames."""
@@ -128,7 +106,7 @@ class Tokenizer(nn.Module):
             raise StudioError(f"the tokenizer's stride, {stride}, does not divide a picture of {width}×{height}")
 
         def work(groups: Tensor) -> Tensor:
-            return torch.stack([part.codes for part in self._quantize(to_float(groups.to(self.device)), 1.0)], -1)
+            return self._codes(to_float(groups.to(self.device)))
 
         return torch.cat([*self._in_chunks(work, self.grouped(pixels), height * width, self.config.encoder_blocks)], 1)
 
@@ -163,8 +141,7 @@ class Tokenizer(nn.Module):
         """The same for bytes [T, H, W, C]. Large frames go in overlapping tiles."""
         _, height, width, _ = clip.shape
         rows, columns = (torch.arange(side + -side % self.stride).clamp(max=side - 1) for side in (height, width))
-        tile = TILE * self.stride
-        reach = 2 * (self.config.encoder_blocks + self.config.decoder_blocks) * self.stride
+        tile, reach = self.tile * self.stride, self.reach * self.stride
         result = torch.empty_like(clip)
         for top in range(0, height, tile):
             for left in range(0, width, tile):
@@ -196,11 +173,16 @@ class Tokenizer(nn.Module):
         for start in range(0, frames.shape[1], size):
             yield work(frames[:, max(0, start - reach) : start + size])[:, min(start, reach) :]
 
+    def _codes(self, groups: Tensor) -> Tensor:
+        return torch.stack([part.codes for part in self._quantize(groups, 1.0)], -1)
+
     def _quantize(self, groups: Tensor, temperature: Tensor | float) -> list[Quantized]:
         planes = [groups] if self.config.parts == 1 else shape_and_colour(groups)
-        parts = []
-        for plane, encoder, quantizer in zip(planes, self.encoders, self.quantizers, strict=True):
-            z = encoder(rearrange(plane, "b t k (h i) (w j) c -> b t h w (k i j c)", i=self.stride, j=self.stride))
+        latents, parts, sizes = [], [], {"i": self.stride, "j": self.stride}
+        for plane, encoder in zip(planes, self.encoders, strict=True):
+            latents.append(encoder(rearrange(plane, "b t k (h i) (w j) c -> b t h w (k i j c)", **sizes)))
+        shares = torch.cat(latents, -1).split([quantizer.input_dim for quantizer in self.quantizers], -1)
+        for z, quantizer in zip(shares, self.quantizers, strict=True):
             with torch.autocast(z.device.type, enabled=False):  # half precision would merge neighbouring codes
                 vectors, codes, penalty = quantizer(z.flatten(0, 1).flatten(1, 2), temperature)
             parts.append(Quantized(vectors.reshape(*z.shape[:4], -1), codes.reshape(z.shape[:4]), penalty))

@@ -1,4 +1,4 @@
-"""The transformer blocks that the generator and the scorer share. The caller decides who attends to whom."""
+"""The transformer blocks that all models share. The caller decides who attends to whom."""
 
 from collections.abc import Callable
 
@@ -56,11 +56,18 @@ class Block(nn.Module):
         nn.init.zeros_(self.down.weight)
 
     def forward(self, x: Tensor, layer: int, attend: Attend, rotation: Rotation | None) -> Tensor:
+        return self.finish(x, attend(layer, *self.project(x, rotation)))
+
+    def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values."""
         heads, (batch, length, _) = self.heads, x.shape
         qk, v = self.qkv(norm(x)).view(batch, length, 3 * heads, -1).split_with_sizes((2 * heads, heads), 2)
         qk = norm(qk.float())  # bounds the attention logits, which keeps high learning rates stable
         q, k = (qk if rotation is None else self.turn(qk, rotation)).transpose(1, 2).chunk(2, 1)
-        x = x + self.mix(attend(layer, q, k, v.transpose(1, 2)).transpose(1, 2).flatten(2))
+        return q, k, v.transpose(1, 2)
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.mix(attended.transpose(1, 2).flatten(2))
         return x + self.down(self.activation(self.up(norm(x))))
 
 

@@ -57,7 +57,7 @@ def _through(tokenizer: Tokenizer, path: Path, multiple: int) -> tuple[list[tupl
     codes = tokenizer.encode(before)
     after = tokenizer.decode(codes, as_bytes=True)
     views = [(to_image(before[0]), "before"), (to_image(after[0]), "after")]
-    names = ["shape codes", "colour codes"] if tokenizer.config.parts == 2 else ["codes"]
+    names = [f"{name} codes".strip() for name in tokenizer.config.part_names]
     for name, part, codebook in zip(names, codes[0, 0].unbind(-1), tokenizer.codebooks, strict=True):
         palette = np.random.default_rng(0).integers(0, 256, (len(codebook), 3), np.uint8)
         views.append(

@@ -15,7 +15,15 @@ from genstudio.page.workshop import QUIET, message
 from genstudio.settings import Inputs
 from genstudio.studio import Studio
 
-EXAMPLES = ["a fox", "a rocket", "a strawberry", "an owl", "a birthday cake", "a tractor", "a penguin, noto style"]
+EXAMPLES = [
+    "a fox",
+    "a blue owl",
+    "a rocket on a yellow background",
+    "a red cat above a green pizza",
+    "three strawberries",
+    "a frog saying HI",
+    "a penguin, noto style",
+]
 
 
 class GenerateTab:
@@ -43,15 +51,14 @@ class GenerateTab:
         self.examples.click(lambda example: example[0], self.examples, panel.prompt, **QUIET)
         self.past.select(name_of_selected, None, panel.chosen, **QUIET)
         self.reuse.click(self.reuse_seed, [panel.model, panel.chosen], forms, **QUIET)
-        self.reset.click(
-            lambda: [*(each.value for each in panel.settings), message()],
-            None,
-            [*panel.settings, panel.status],
-            **QUIET,
-        )
+        self.reset.click(self._reset, panel.model, [*panel.settings, panel.status], **QUIET)
         self.dropped.upload(self.restore, [panel.model, self.dropped], forms, **QUIET).then(
             lambda: None, None, self.dropped, **QUIET
         )
+
+    def _reset(self, model: str) -> dict[Any, Any]:
+        usual = {each: each.value for each in self.panel.settings} | self.panel.usual(self.shop.studio(model))
+        return usual | {self.panel.status: message()}
 
     def reuse_seed(self, model: str, name: str) -> dict[Any, Any]:
         try:

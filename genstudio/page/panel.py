@@ -8,7 +8,6 @@ import gradio as gr
 
 from genstudio.batch.manifest import request_key
 from genstudio.errors import StudioError, one_line
-from genstudio.files.store import STARTER
 from genstudio.page.history import GALLERY, History
 from genstudio.page.workshop import QUIET, Workshop, message
 from genstudio.settings import Inputs, Request, Settings
@@ -16,6 +15,7 @@ from genstudio.studio import Progress, Studio
 
 MAX_COUNT, MAX_CANDIDATES = 16, 256
 PREVIEW_SECONDS = 0.15
+PREVIEW_SHARE = 0.25  # of the time, at most
 AT_ONCE = 4  # people whose requests take turns; the rest wait in the queue
 
 
@@ -46,21 +46,25 @@ class Panel:
                 )
                 seed = gr.Number(-1, precision=0, label="Seed", info="-1 is random; candidate i uses seed + i")
             with gr.Row():
-                usual = self.usual_guidance(self.shop.studio(self.shop.first))
-                self.guidance = gr.Number(usual, step=0.5, label="Guidance", info="1 is none")
+                usual = self._usual(self.shop.studio(self.shop.first))
+                self.guidance = gr.Number(usual.guidance, step=0.5, label="Guidance", info="1 is none")
                 temperature = gr.Number(
                     Settings.temperature, step=0.1, label="Temperature", info="0 takes the likeliest"
                 )
                 top_k = gr.Number(Settings.top_k, precision=0, label="Top-k", info="0 is off")
                 top_p = gr.Number(Settings.top_p, step=0.05, label="Top-p", info="1 is off")
-                min_p = gr.Number(Settings.min_p, step=0.05, label="Min-p", info="0 is off")
+                self.min_p = gr.Number(usual.min_p, step=0.05, label="Min-p", info="0 is off")
             negative = gr.Textbox(label="Steer away from", max_lines=1)
-        self.settings = [count, candidates, seed, self.guidance, negative, temperature, top_k, top_p, min_p]
+        self.settings = [count, candidates, seed, self.guidance, negative, temperature, top_k, top_p, self.min_p]
         self.ticket = gr.Number(0, precision=0, visible=False)
 
-    def usual_guidance(self, studio: Studio) -> float:
-        """The starter knows its stickers by heart, so guidance only narrows each thing down to one of its styles."""
-        return 1.0 if studio.folder == STARTER and self.name != "edit" else Settings.guidance
+    def usual(self, studio: Studio) -> dict[Any, float]:
+        """The model's own settings for this tab's kind of task, by control."""
+        settings = self._usual(studio)
+        return {self.guidance: settings.guidance, self.min_p: settings.min_p}
+
+    def _usual(self, studio: Studio) -> Settings:
+        return studio.settings(Inputs(1, image="any") if self.name == "edit" else None)
 
     def connect(self, page: gr.Blocks, read_inputs: Callable[..., Inputs], fields: list[Any]) -> None:
         self.draw_on([self.start.click, self.prompt.submit], read_inputs, fields, api_name=self.name)
@@ -101,10 +105,14 @@ class Panel:
     async def _draw(self, studio: Studio, request: Request, history: Any) -> AsyncIterator[dict[Any, Any]]:
         started, compute = time.monotonic(), self.shop.compute
         seeds, notes = await compute(lambda: (studio.seeds(request), studio.notes(request)))
-        stream = studio.stream(request)
+        stream, preview_due = studio.stream(request), started
         while (progress := await compute(_advance, stream)).results is None:
             status = message(f"Drawing {len(seeds)} candidate{'s' * (len(seeds) > 1)}: {progress.fraction:.0%}", *notes)
-            yield {self.gallery: await compute(progress.preview, request.kept), self.status: status}
+            update: dict[Any, Any] = {self.status: status}
+            if (now := time.monotonic()) >= preview_due:  # a large decoder would take more time than the drawing
+                update[self.gallery] = await compute(progress.preview, request.kept)
+                preview_due = now + (time.monotonic() - now) / PREVIEW_SHARE
+            yield update
         (results,) = progress.results
         paths = await compute(lambda: self.shop.manifest.add(request_key(studio, request), results))
         names = [path.name for path in paths]
@@ -137,7 +145,7 @@ def _request(
     studio: Studio, prompt: str, inputs: Inputs, count: int, candidates: int, seed: int | None, *settings: Any
 ) -> Request:
     guidance, negative, *others = settings
-    candidates = max(count, candidates) if studio.reranker and prompt.strip() else count
+    candidates = max(count, candidates) if studio.judges.name and prompt.strip() else count
     return Request(prompt, count, candidates, seed, Settings(guidance, negative or "", *others), True, inputs)
 
 

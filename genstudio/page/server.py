@@ -20,6 +20,7 @@ from genstudio.errors import StudioError
 from genstudio.page.explain_tabs import masks_tab, tokenizer_tab
 from genstudio.page.generate_tab import GenerateTab, examples
 from genstudio.page.history import History
+from genstudio.page.inspect_tab import inspect_tab
 from genstudio.page.panel import Panel
 from genstudio.page.source_tabs import SourceTab
 from genstudio.page.train_tab import Training, train_tab
@@ -67,7 +68,7 @@ def build_page(shop: Workshop, training: Training | None) -> gr.Blocks:
             return {
                 model: gr.Dropdown(list(shop.studios), value=name, visible=True),
                 generate.examples: gr.Dataset(samples=examples(studio)),
-                **{panel.guidance: panel.usual_guidance(studio) for panel in panels},
+                **{control: value for panel in panels for control, value in panel.usual(studio).items()},
             }
 
         with gr.Tabs() as tabs:
@@ -77,11 +78,17 @@ def build_page(shop: Workshop, training: Training | None) -> gr.Blocks:
                 video = SourceTab(panels[1], page, tab, clips=True)
             with gr.Tab("Edit") as tab:
                 SourceTab(panels[2], page, tab, clips=False)
+            with gr.Tab("Inspect"):
+                inspect_tab(shop, model)
             with gr.Tab("Tokenizer"):
                 tokenizer_tab(shop, model)
             with gr.Tab("Attention") as tab:
                 masks_tab(shop, model, tab)
-            follow_model = [model, generate.examples, *(panel.guidance for panel in panels)]
+            follow_model = [
+                model,
+                generate.examples,
+                *(each for panel in panels for each in (panel.guidance, panel.min_p)),
+            ]
             if training:
                 with gr.Tab("Train"):
                     train_tab(shop, training, page, tabs, choosing, follow_model)

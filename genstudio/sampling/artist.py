@@ -7,15 +7,18 @@ import torch
 
 from genstudio.errors import StudioError
 from genstudio.files import store
+from genstudio.models import text_encoder
 from genstudio.models.generator import Generator
+from genstudio.models.published_text import PublishedVocabulary
 from genstudio.models.tokenizer import Tokenizer
 from genstudio.models.vocabulary import Vocabulary
 from genstudio.sampling.packing import pack
+from genstudio.sampling.published import Published, family_of
 
 
 @dataclass(frozen=True, eq=False)
 class Artist:
-    generator: Generator
+    generator: Generator | Published
     vocabulary: Vocabulary
     tokenizer: Tokenizer
     hash: str
@@ -23,7 +26,13 @@ class Artist:
     @classmethod
     def load(cls, folder: Path, device: torch.device, dtype: torch.dtype, shared: Tokenizer | None = None) -> "Artist":
         """`shared` serves a folder that has no tokenizer of its own."""
-        generator, vocabulary = pack(Generator.load(folder), device, dtype), Vocabulary.load(folder)
+        if family := family_of(folder):
+            published = family(folder, device, dtype)
+            return cls(published, published.vocabulary, published.tokenizer, published.hash)
+        generator = pack(Generator.load(folder), device, dtype)
+        vocabulary = (
+            _encoders_vocabulary(generator, folder, device) if generator.spec.encoder else Vocabulary.load(folder)
+        )
         own, spec = folder / "tokenizer", generator.spec
         tokenizer = shared if shared and not own.is_dir() else Tokenizer.load(own, str(device))
         if tokenizer.hash != spec.tokenizer_hash:
@@ -46,3 +55,11 @@ class Artist:
     @property
     def fps(self) -> float:
         return self.generator.spec.fps
+
+
+def _encoders_vocabulary(generator: Generator, folder: Path, device: torch.device) -> Vocabulary:
+    """It also gives the generator its text encoder."""
+    generator.text_encoder = encoder = text_encoder.TextEncoder(folder / text_encoder.FOLDER, device)
+    if (encoder.hash(), encoder.width) != generator.spec.encoder:
+        raise StudioError(f"{folder / text_encoder.FOLDER} is not the text encoder that this generator learned with")
+    return PublishedVocabulary(encoder.tokenizer, tuple(store.read_json(folder / store.WORDS).get("examples", ())))

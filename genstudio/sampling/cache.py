@@ -3,10 +3,14 @@
 In a clip the slots go round a ring that is only as long as its layer's pattern looks back, so it rolls.
 """
 
+from collections.abc import Sequence
+from itertools import product
+
 import torch
 from torch import Tensor
 
 from genstudio.attention.layout import Layout
+from genstudio.models.conditions import Given
 from genstudio.models.generator import Generator
 from genstudio.models.stream import Reader, attend_text
 
@@ -16,12 +20,17 @@ TURNED_AT_ONCE = 1024  # slots whose rotary tables are made together
 class CachedStream:
     """Runs the transformer over a stream one step at a time."""
 
-    def __init__(self, generator: Generator, layout: Layout, ids: Tensor) -> None:
+    def __init__(self, generator: Generator, layout: Layout, ids: Tensor, given: Given | None = None) -> None:
         """Prefill with `ids` [B, L]. Rows with the same text share one pass."""
         self.generator, self.layout, self.length = generator, layout, ids.shape[1]
+        self.surveyed = None if given is None else _surveyed(generator, given, layout)
         distinct, rows = ids.cpu().unique(dim=0, return_inverse=True)
         rows, text = rows.to(layout.device), generator.read_text(distinct.to(layout.device))
         self.text_bias, self.pooled = text.bias[rows], text.pooled[rows]
+        self.drafts = None
+        if generator.drafter is not None:  # one by one, as small products round differently in other batches
+            drafts = [generator.draft(one, generator.read_text(one)) for one in distinct.to(layout.device).split(1)]
+            self.drafts = torch.cat(drafts)[rows]  # type: ignore[arg-type]
         self.capacities = {pattern: layout.capacity(pattern) for pattern in set(generator.patterns)}
         self.caches: list[tuple[Tensor, Tensor]] = []  # keys and values
         self._turned, self._rotation = range(0), generator.rotation(layout.positions[:0], self.length)
@@ -36,7 +45,21 @@ class CachedStream:
 
         generator.transformer(text.inputs, prefill, self._rotation)
 
-    def advance(self, inputs: Tensor, start: int, stop: int) -> Tensor:
+    def advance(self, slots: Tensor, start: int, stop: int) -> None:
+        generator, layout = self.generator, self.layout
+        self._passes = len(self.pooled) // len(slots)
+        near = slots[:, layout.neighbours[start:stop, : generator.neighbours].flatten()]
+        inputs = generator.slot_inputs(torch.cat(generator.describe(near), -1), layout.positions[start:stop])
+        if self.surveyed is not None:  # the other pass goes without, so that guidance strengthens these as it does text
+            inputs = torch.cat([inputs + generator.heed(self.surveyed[:, start:stop]), *[inputs] * (self._passes - 1)])
+        self._hidden = self._transform(inputs, start, stop)
+
+    def logits(self, chosen: Sequence[Tensor]) -> Tensor:
+        parts = self.generator.parts
+        earlier = [part.describe(codes).repeat(self._passes, 1, 1) for part, codes in zip(parts, chosen, strict=False)]
+        return parts[len(chosen)](self._hidden, earlier)
+
+    def _transform(self, inputs: Tensor, start: int, stop: int) -> Tensor:
         """The hidden states [B, Q, D] of one step. `inputs` [B / passes, Q, D] serve every pass alike."""
         layout, patterns = self.layout, self.generator.patterns
         readers = {
@@ -55,6 +78,8 @@ class CachedStream:
             self._rotation = self.generator.rotation(layout.positions[start : self._turned.stop])
         rotation = self._rotation[start - self._turned.start : stop - self._turned.start]
         inputs = (inputs + self.pooled.unflatten(0, (-1, len(inputs)))).flatten(0, 1)
+        if self.drafts is not None:
+            inputs += self.drafts[:, layout.positions[start:stop, 1], layout.positions[start:stop, 2]]
         return self.generator.transformer(inputs, attend, rotation)
 
     def _store(self, cache: Tensor, new: Tensor, slot: int) -> None:
@@ -65,6 +90,17 @@ class CachedStream:
         else:
             cache[:, :, place:] = new[:, :, : end - place]
             cache[:, :, self.length : self.length + place + count - end] = new[:, :, end - place :]
+
+
+def _surveyed(generator: Generator, given: Given, layout: Layout) -> Tensor | None:
+    """[B, N, condition width]. It goes frame by frame, since convolutions round differently in other batches."""
+    if generator.surveyor is None:
+        return None
+    surveyed = generator.embed_place.new_empty(*given.kept.shape[:4], generator.config.condition_width)
+    for row, frame in product(*map(range, given.kept.shape[:2])):
+        one = (None if each is None else each[row, frame][None, None].to(layout.device) for each in given)
+        surveyed[row, frame] = generator.survey(Given(*one))[0, 0]  # type: ignore[index, arg-type]
+    return layout.to_slots(surveyed)
 
 
 def bytes_per_row(generator: Generator, layout: Layout) -> int:

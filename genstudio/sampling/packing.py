@@ -71,6 +71,9 @@ def pack(generator: Generator, device: torch.device, dtype: torch.dtype) -> Gene
     for path, module in list(generator.named_modules()):
         if isinstance(module, nn.Linear):
             generator.set_submodule(
-                path, PackedLinear(module, torch.float32 if path.startswith(("parts", "surveyor")) else dtype)
+                path,
+                PackedLinear(
+                    module, torch.float32 if path.startswith(("parts", "surveyor", "drafter", "trace")) else dtype
+                ),
             )
     return generator

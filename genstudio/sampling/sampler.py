@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -14,11 +14,22 @@ from genstudio.models.generator import Generator
 from genstudio.models.vocabulary import PAD
 from genstudio.sampling.cache import CachedStream, bytes_per_row
 from genstudio.sampling.choice import Noise, choose, guide
+from genstudio.sampling.published import Published, PublishedStream
 from genstudio.settings import Settings
 
 TEXT_BUCKET = 8
 CACHE_BYTES = 2**30
 MAX_BATCH = 32
+
+
+class Stream(Protocol):
+    """A network's part in one call. Its rows are the candidates, and under guidance the same again."""
+
+    def advance(self, slots: Tensor, start: int, stop: int) -> None:
+        """Go on to the step that draws from `start` to `stop`, given the candidates' codes [B, N + 1, P] so far."""
+
+    def logits(self, chosen: Sequence[Tensor]) -> Tensor:
+        """[rows, Q, K] for the next part of this step, given the candidates' codes [B, Q] of its earlier parts."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +51,17 @@ class Drawing:
         return self.layout.slot_index < self.done
 
 
-def batch_limit(generator: Generator, frames: int | None = None) -> int:
+def batch_limit(generator: Generator | Published, frames: int | None = None) -> int:
     """How many candidates to draw at once."""
-    return max(1, min(MAX_BATCH, CACHE_BYTES // (2 * bytes_per_row(generator, generator.layout(frames)))))
+    row = (
+        generator.bytes_per_row()
+        if isinstance(generator, Published)
+        else bytes_per_row(generator, generator.layout(frames))
+    )
+    return max(1, min(MAX_BATCH, CACHE_BYTES // (2 * row)))
 
 
-def text_columns(generator: Generator, ids: Tensor) -> int:
+def text_columns(generator: Generator | Published, ids: Tensor) -> int:
     """How much of `ids` [B, L] is computed. Prompts may share a batch without effect if this is equal for each."""
     if generator.config.padding == "learned":
         return ids.shape[1]
@@ -54,7 +70,7 @@ def text_columns(generator: Generator, ids: Tensor) -> int:
 
 @torch.inference_mode()
 def draw(
-    generator: Generator,
+    generator: Generator | Published,
     ids: Tensor,
     negative: Tensor,
     seeds: Sequence[int],
@@ -69,37 +85,29 @@ def draw(
     """
     layout, count, guided = generator.layout(frames), len(seeds), settings.guidance != 1
     text = torch.cat([ids, negative]) if guided else ids
-    stream = CachedStream(generator, layout, text[:, : text_columns(generator, text)])
-    noise, slots = Noise(seeds, layout, len(generator.parts)), generator.blank_codes(count, layout.size + 1)
+    text, sizes = text[:, : text_columns(generator, text)], [size for size, _ in generator.spec.codebooks]
+    stream: Stream = (
+        PublishedStream(generator, text, guided)
+        if isinstance(generator, Published)
+        else CachedStream(generator, layout, text, given)
+    )
+    noise, slots = (
+        Noise(seeds, layout, len(sizes)),
+        torch.tensor(sizes, device=layout.device).repeat(count, layout.size + 1, 1),
+    )
     kept = None if given is None else layout.to_slots(given.kept.to(layout.device))
-    surveyed = None if given is None else _surveyed(generator, given, layout)
     for start, stop in layout.steps:
-        near = slots[:, layout.neighbours[start:stop, : generator.neighbours].flatten()]
-        inputs = generator.slot_inputs(torch.cat(generator.describe(near), -1), layout.positions[start:stop])
-        if surveyed is not None:  # the other pass goes without, so that guidance strengthens these as it does text
-            inputs = torch.cat([inputs + generator.heed(surveyed[:, start:stop]), *[inputs] * guided])
-        hidden = stream.advance(inputs, start, stop)
+        stream.advance(slots, start, stop)
         chosen: list[Tensor] = []
-        for index, part in enumerate(generator.parts):
-            logits = part(hidden, [earlier.repeat(1 + guided, 1, 1) for earlier in chosen])
+        for index, size in enumerate(sizes):
+            logits = stream.logits(chosen)
             logits = guide(logits[:count], logits[count:] if guided else None, settings)
-            codes = choose(logits, noise.at(start, stop, index, part.size), settings)
+            codes = choose(logits, noise.at(start, stop, index, size), settings)
             if kept is not None:
                 codes = codes.where(kept[:, start:stop, index] == FREE, kept[:, start:stop, index])
             slots[:, start:stop, index] = codes
-            chosen.append(part.describe(codes))
+            chosen.append(codes)
         yield Drawing(layout, slots, stop)
-
-
-def _surveyed(generator: Generator, given: Given, layout: Layout) -> Tensor | None:
-    """[B, N, condition width]. It goes frame by frame, since convolutions round differently in other batches."""
-    if generator.surveyor is None:
-        return None
-    surveyed = generator.embed_place.new_empty(*given.kept.shape[:4], generator.config.condition_width)
-    for row, frame in product(*map(range, given.kept.shape[:2])):
-        one = (None if each is None else each[row, frame][None, None].to(layout.device) for each in given)
-        surveyed[row, frame] = generator.survey(Given(*one))[0, 0]  # type: ignore[index, arg-type]
-    return layout.to_slots(surveyed)
 
 
 def finish(drawings: Iterator[Drawing]) -> Tensor:

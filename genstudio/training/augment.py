@@ -1,6 +1,7 @@
-"""Augmentations that move or swap pixels without resampling them, so that edges stay as sharp as the data's."""
+"""Augmentations. All but `worn` move or swap pixels without resampling them, so that edges stay sharp."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from genstudio.training.batches import Draw
@@ -25,6 +26,17 @@ def recolour(pixels: Tensor, draw: Draw, share: float) -> Tensor:
     chance = draw.uniform("colour", 4)
     for index in (chance[:, 3] < share).nonzero()[:, 0].tolist():
         pixels[index, ..., :3] = pixels[index][..., chance[index, :3].argsort()]
+    return pixels
+
+
+def worn(pixels: Tensor, draw: Draw, share: float) -> Tensor:
+    """Blur and speckle `share` of a batch of floats."""
+    picked, blur, noise = draw.uniform("wear", 3).unbind(1)
+    some, tile = pixels[picked < share], draw.uniform("speckles", 1, 16, 16, 3)[picked < share] - 0.5
+    soft = F.avg_pool2d(some.flatten(0, 1).movedim(-1, 1), 3, 1, 1, count_include_pad=False).movedim(1, -1)
+    blur, noise = (each[picked < share].view(-1, 1, 1, 1, 1) for each in (blur, noise))
+    speckles = tile[:, :, torch.arange(some.shape[2]) % 16][:, :, :, torch.arange(some.shape[3]) % 16]
+    pixels[picked < share] = (some.lerp(soft.view_as(some), blur) + 0.15 * noise * speckles).clamp(-1, 1)
     return pixels
 
 

@@ -12,6 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from genstudio.errors import one_line
 from genstudio.hardware import pick_dtype
 from genstudio.models.convnet import Residual
+from genstudio.models.drafts import Remembered
+from genstudio.models.fusion import Layer
 from genstudio.models.transformer import Block
 from genstudio.progress import say
 from genstudio.training.muon import Muon, takes_muon
@@ -20,6 +22,7 @@ from genstudio.training.task import Objective, Tensors
 from genstudio.training.world import World
 
 BETAS, EPSILON = (0.9, 0.99), 1e-8
+DRAFT_BETAS = (0.0, 0.8)  # a row is touched a few dozen times in a run, so there is little past to average over
 
 
 class Engine(ABC):
@@ -31,7 +34,7 @@ class Engine(ABC):
         self.dtype = pick_dtype(config.precision, world.device)
         if config.checkpoint_activations:
             for module in objective.modules():
-                if isinstance(module, Block | Residual):
+                if isinstance(module, Block | Layer | Residual):
                     module.forward = partial(checkpoint, module.forward, use_reentrant=False)  # type: ignore[method-assign]
 
     @abstractmethod
@@ -90,6 +93,11 @@ class TorchEngine(Engine):
     def __init__(self, objective: Objective, config: TrainConfig, world: World, compiled: bool) -> None:
         super().__init__(objective, config, world)
         hidden, others = parameter_groups(objective)
+        tables = [module.weight for module in objective.modules() if isinstance(module, Remembered)]
+        others = [each for each in others if not any(each is table for table in tables)]
+        for module in objective.modules():
+            if isinstance(module, Remembered):
+                module.sparse = True
         adamw = partial(torch.optim.AdamW, lr=config.adamw_lr, betas=BETAS, eps=EPSILON, fused=True)
         self.optimizers = [
             Muon(hidden, config.muon_lr, config.weight_decay, self.dtype)
@@ -97,6 +105,9 @@ class TorchEngine(Engine):
             else adamw(hidden, weight_decay=config.weight_decay),
             adamw(others, weight_decay=0.0),
         ]
+        if tables:
+            self.optimizers.append(torch.optim.SparseAdam(tables, config.draft_lr, DRAFT_BETAS, 1e-12))
+        self._dense = hidden + others
         self._forward: Callable[[Tensors], Tensors] = torch.compile(objective, dynamic=False) if compiled else objective
 
     def accumulate(self, batch: Tensors) -> Tensors:
@@ -113,7 +124,7 @@ class TorchEngine(Engine):
 
     def update(self) -> None:
         if self.config.clip:
-            nn.utils.clip_grad_norm_(self.objective.parameters(), self.config.clip)
+            nn.utils.clip_grad_norm_(self._dense, self.config.clip)
         for optimizer in self.optimizers:
             optimizer.step()
             optimizer.zero_grad()

@@ -12,7 +12,8 @@ from genstudio.hardware import pick_device, pick_dtype
 from genstudio.models.generator import Generator
 from genstudio.models.generator_config import GeneratorSpec
 from genstudio.models.scorer import Clip, ScorerSpec
-from genstudio.models.tokenizer import Tokenizer, TokenizerSpec
+from genstudio.models.tokenizer import Tokenizer
+from genstudio.models.tokenizer_config import TokenizerSpec
 from genstudio.training.deepspeed_config import deepspeed_config
 from genstudio.training.engine import parameter_groups
 from genstudio.training.job import Job

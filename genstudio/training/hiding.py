@@ -27,7 +27,7 @@ def random_kept(codes: Tensor, draw: Draw, share: float) -> Tensor:
     if parts > 1:
         recoloured = (colours < 0.25)[..., None]
         everywhere = (colours < 0.2)[..., None]
-        free = ((free | everywhere) & (torch.arange(parts) > 0)).where(recoloured, free)
+        free = ((free | everywhere) & (torch.arange(parts) == parts - 1)).where(recoloured, free)
     return codes.masked_fill((free | (given >= share)[..., None])[:, None], FREE)
 
 

@@ -24,7 +24,7 @@ SHARES: dict[Kind, float] = {"tokenizer": 0.17, "scorer": 0.08, "generator": 0.7
 
 
 class Job(Config, frozen=True):
-    kind: Literal["tokenizer", "generator", "scorer", "all"]
+    kind: Literal["tokenizer", "generator", "scorer", "critic", "all"]
     data: str
     out: str
     config: str | None = None
@@ -41,7 +41,9 @@ class Job(Config, frozen=True):
         if self.minutes is not None and self.steps is not None:
             raise ValueError("give --minutes or --steps, not both")
         if self.tokenizer and self.kind in ("tokenizer", "scorer"):
-            raise ValueError(f"--tokenizer is for generators; to start a {self.kind} from another, use --init")
+            raise ValueError(
+                f"--tokenizer is for generators and critics; to start a {self.kind} from another, use --init"
+            )
 
     @property
     def kinds(self) -> list[Kind]:
@@ -58,6 +60,8 @@ class Job(Config, frozen=True):
         if self.init is None:
             return None
         folder = store.find_part(None if self.init == "starter" and not Path(self.init).exists() else self.init, kind)
+        if store.read_json(folder / store.CONFIG).get("imported"):
+            raise StudioError(f"{self.init} is an imported tokenizer, which cannot be trained; give it as --tokenizer")
         if (found := store.kind_of(folder)) == kind:
             return folder
         if self.kind == "all" and kind == "scorer":
@@ -89,7 +93,7 @@ class Job(Config, frozen=True):
         return self.config in bundled_names(kind) or not any(self.config in bundled_names(each) for each in self.kinds)
 
     def _share_of(self, minutes: float, kind: Kind) -> float:
-        return minutes * SHARES[kind] / sum(SHARES[each] for each in self.kinds)
+        return minutes * SHARES[kind] / sum(SHARES[each] for each in self.kinds) if self.kind == "all" else minutes
 
     def _recipe(self, kind: Kind) -> dict[str, Any]:
         if self.config is None or not self.has_recipe(kind):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
+from genstudio.files.cards import write_card
 from genstudio.files.disk import replacing, writable_folder
 from genstudio.files.runs import PREVIEWS, read_metrics
 from genstudio.training import checkpoints
@@ -96,6 +97,7 @@ def _publish(task: Task, weights: Tensors, run: Run, monitor: Monitor) -> None:
     task.export(run.folder, weights)
     metrics, sheet = task.review(run.folder)
     monitor.write(metrics)
+    write_card(run.folder)
     with replacing(writable_folder(run.folder / PREVIEWS) / f"{monitor.budget.step:06d}.png") as scratch:
         sheet.save(scratch, "PNG", compress_level=3)
 

@@ -13,16 +13,17 @@ from genstudio.files.disk import read_text
 from genstudio.files.pictures import Fit
 from genstudio.files.store import Kind
 from genstudio.hardware import Precision
+from genstudio.models.critic_config import CriticConfig
 from genstudio.models.generator_config import GeneratorConfig
 from genstudio.models.scorer import ScorerConfig
-from genstudio.models.tokenizer import TokenizerConfig
+from genstudio.models.tokenizer_config import TokenizerConfig
 from genstudio.settings import USUAL_FPS
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries `tokenizers/` and `configs/` inside the package; a checkout has them beside it.
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 MAX_SIZE = 2048
-FOLDERS = {"tokenizer": "tokenizers", "generator": "configs/generator", "scorer": "configs/scorer"}
+FOLDERS = {"tokenizer": "tokenizers"} | {kind: f"configs/{kind}" for kind in ("generator", "scorer", "critic")}
 
 
 class DataConfig(Config, frozen=True):
@@ -33,6 +34,7 @@ class DataConfig(Config, frozen=True):
     fps: Rate = USUAL_FPS  # at which clips are read
     held_out: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.05
     caption_column: str | None = None
+    glossary: str | None = None  # a file in the data's folder
 
     def __post_init__(self) -> None:
         # Checked here because msgspec 0.23 crashes on a union of a bounded number and a tuple.
@@ -52,6 +54,7 @@ class TrainConfig(Config, frozen=True):
     optimizer: Literal["muon", "adamw"] = "muon"
     muon_lr: Weight = 0.01
     adamw_lr: Weight = 0.003
+    draft_lr: Weight = 0.2
     weight_decay: Share = 0.01
     clip: Weight = 0.0
     warmup: Annotated[int, msgspec.Meta(ge=0)] = 20  # steps
@@ -100,6 +103,7 @@ class GeneratorLoss(Config, frozen=True):
     text_dropout: Share = 0.1
     text_weight: Share = 0.125  # with `model.predict_text`; the codes get the rest
     code_dropout: Share = 0.0  # the largest share of a picture's input codes that is hidden
+    blind: Share = 0.0  # the share of examples with all their input codes hidden, which have only the text to go by
     masked: Share = 0.2  # with `model.edits`, the share of examples that are given some of their codes
     sketched: Share = 0.15  # with `model.sketch`, the share that are given their sketch
 
@@ -108,6 +112,21 @@ class ScorerLoss(Config, frozen=True):
     flip: bool = False
     shift: Share = 0.06
     spliced: Weight = 0.5  # of ranking each picture above itself with a part taken from another
+    twins: Weight = 0.0  # of ranking each caption above itself with a colour, thing or place changed
+
+
+class CriticLoss(Config, frozen=True):
+    """For each objective, the share of the pictures that it is given, which is also its weight."""
+
+    matching: Share = 0.5  # telling a caption from its twin
+    alignment: Share = 0.5  # of words with a picture's tokens, by optimal transport
+    words: Share = 0.25  # filling in masked whole words
+    pictures: Share = 0.125  # filling in masked codes, patches or regions
+    order: Share = 0.25  # of a clip's frames
+    captions: Share = 1.0
+    questions: Share = 0.75  # if the data has any
+    shift: Share = 0.02
+    worn: Share = 0.3  # the share of pictures that are blurred and speckled, as scaling and JPEG do
 
 
 class Recipe(Config, frozen=True):
@@ -130,7 +149,22 @@ class ScorerRecipe(Recipe, frozen=True):
     loss: ScorerLoss = ScorerLoss()
 
 
-RECIPES: dict[Kind, type[Recipe]] = {"tokenizer": TokenizerRecipe, "generator": GeneratorRecipe, "scorer": ScorerRecipe}
+class CriticRecipe(Recipe, frozen=True):
+    model: CriticConfig = CriticConfig()
+    loss: CriticLoss = CriticLoss()
+    data: DataConfig = DataConfig(fit="pad")
+
+    def __post_init__(self) -> None:
+        if self.data.fit == "native":
+            raise ValueError("a critic sees whole pictures, so data.fit must be pad or crop")
+
+
+RECIPES: dict[Kind, type[Recipe]] = {
+    "tokenizer": TokenizerRecipe,
+    "generator": GeneratorRecipe,
+    "scorer": ScorerRecipe,
+    "critic": CriticRecipe,
+}
 
 
 def bundled_names(kind: Kind) -> list[str]:

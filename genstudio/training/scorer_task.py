@@ -1,9 +1,11 @@
 """Training a scorer by contrast: each caption against every picture in the batch, on every rank, and the reverse."""
 
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -13,12 +15,13 @@ from genstudio.files import store
 from genstudio.files.sheets import contact_sheet
 from genstudio.models.pixels import to_float, to_image
 from genstudio.models.scorer import Clip, Scorer, ScorerSpec
-from genstudio.models.vocabulary import Vocabulary
+from genstudio.models.vocabulary import PAD, START, Vocabulary, ids_of
 from genstudio.training.augment import flip_and_shift, splice
 from genstudio.training.batches import Draw
 from genstudio.training.captions import Captions
-from genstudio.training.recipes import ScorerRecipe
+from genstudio.training.recipes import ScorerLoss, ScorerRecipe
 from genstudio.training.task import Objective, Task, Tensors
+from genstudio.training.twins import Twins
 from genstudio.training.world import World
 
 
@@ -30,14 +33,15 @@ def contrastive_loss(logits: Tensor, matches: Tensor) -> Tensor:
 class Contrast(Objective):
     model: Clip
 
-    def __init__(self, model: Clip, world: World, spliced: float) -> None:
+    def __init__(self, model: Clip, world: World, weights: ScorerLoss) -> None:
         super().__init__(model)
-        self.world, self.spliced = world, spliced
+        self.world, self.weights = world, weights
 
     def forward(self, batch: Tensors) -> Tensors:
         pictures, texts, scale = self.model(to_float(batch["pixels"]), batch["ids"])
         with torch.autocast(pictures.device.type, enabled=False):
-            whole, spliced = pictures[: len(texts)], pictures[len(texts) :]
+            count = len(batch["matches"]) // self.world.size
+            whole, spliced, texts, twins = pictures[:count], pictures[count:], texts[:count], texts[count:]
             matches = batch["matches"]  # [all texts, all pictures]
             mine = slice(self.world.rank * len(texts), (self.world.rank + 1) * len(texts))
             by_text = scale * texts @ self.world.gather(whole).T
@@ -45,7 +49,12 @@ class Contrast(Objective):
             loss = (contrastive_loss(by_text, matches[mine]) + contrastive_loss(by_picture, matches.T[mine])) / 2
             if len(spliced):
                 margin = scale * ((spliced - whole) * texts).sum(-1)
-                loss = loss + self.spliced * torch.nn.functional.softplus(margin + 1).mean()
+                loss = loss + self.weights.spliced * F.softplus(margin + 1).mean()
+            if len(twins):
+                differs = (batch["ids"][:count] != batch["ids"][count:]).any(1)
+                loss = (
+                    loss + self.weights.twins * (F.softplus(scale * ((twins - texts) * whole).sum(-1)) * differs).mean()
+                )
         return {"loss": loss}
 
 
@@ -56,10 +65,10 @@ class ScorerTask(Task):
         self.recipe, self.dataset, self.world = recipe, dataset, world
         self.split = split(dataset, recipe.data.held_out, captioned_only=True)
         self.captions = Captions(dataset, vocabulary, recipe.model.text_length, trim=True)
-        self.spec = ScorerSpec(recipe.model, len(vocabulary))
+        self.spec, self.twins = ScorerSpec(recipe.model, len(vocabulary)), Twins(vocabulary)
 
     def objectives(self) -> dict[str, Objective]:
-        return {"model": Contrast(Clip(self.spec), self.world, self.recipe.loss.spliced)}
+        return {"model": Contrast(Clip(self.spec), self.world, self.recipe.loss)}
 
     def batch(self, draw: Draw, progress: float) -> Tensors:
         loss, everyone = self.recipe.loss, draw.step_rows[draw.shared]
@@ -71,11 +80,18 @@ class ScorerTask(Task):
                 self.split.training[(chance[:, 2].double() * len(self.split.training)).long().numpy()]
             ]
             pixels = torch.cat([pixels, splice(pixels, donors, chance)])
+        ids = self.captions.ids(texts := self.captions.texts(draw.rows, draw.uniform("text")))
         return {
             "pixels": pixels,
-            "ids": self.captions.ids(self.captions.texts(draw.rows, draw.uniform("text"))),
+            "ids": torch.cat([ids, self._twin_ids(texts, draw)]) if loss.twins else ids,
             "matches": self._matches(self.captions.texts(everyone, draw.uniform("text", shared=True)), everyone),
         }
+
+    def _twin_ids(self, texts: list[str], draw: Draw) -> Tensor:
+        words, limit = [self.captions.vocabulary.words(text) for text in texts], 1 + self.captions.limit
+        chances = map(Random, draw.uniform("twins").tolist())
+        twins = (self.twins(each, chance.choice(words), chance) for each, chance in zip(words, chances, strict=True))
+        return torch.tensor([[START, *ids_of(twin), *[PAD] * limit][:limit] for twin in twins])
 
     def export(self, folder: Path, weights: Tensors) -> None:
         if not (folder / store.CONFIG).exists():

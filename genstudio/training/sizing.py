@@ -64,6 +64,9 @@ def sized_settings(
         if any(side % recipe["model.stride"] for side in size):
             recipe = read_recipe(kind, "64px")
         return recipe | {"train.batch_size": recipe["train.batch_size"] * scale * (2 if max(size) <= 32 else 1)}
+    if kind == "critic":
+        recipe = read_recipe(kind, "small")
+        return recipe | {"train.batch_size": scale * recipe["train.batch_size"] // (1 if frames == 1 else 4)}
     if kind == "scorer":
         batch = 2 ** round(math.log2(min(128, max(8, count))))
         return read_recipe(kind, "small") | {

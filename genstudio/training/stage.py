@@ -15,11 +15,16 @@ from genstudio.errors import StudioError
 from genstudio.files import store
 from genstudio.files.footage import Footage
 from genstudio.files.store import Kind
+from genstudio.models import text_encoder
 from genstudio.models.generator import Generator
+from genstudio.models.glossary import Glossary
+from genstudio.models.published_text import PublishedVocabulary
+from genstudio.models.text_encoder import TextEncoder
 from genstudio.models.tokenizer import Tokenizer
-from genstudio.models.vocabulary import Vocabulary
+from genstudio.models.vocabulary import Vocabulary, examples_of
 from genstudio.progress import say
 from genstudio.training import checkpoints
+from genstudio.training.critic_task import CriticTask
 from genstudio.training.engine import Engine, TorchEngine
 from genstudio.training.generator_task import GeneratorTask
 from genstudio.training.job import Job
@@ -50,7 +55,7 @@ class Stage:
         has_own = (own / store.CONFIG).is_file()
         if self.job.tokenizer is None and has_own:
             return own
-        folder = store.find_part(self.job.tokenizer or self.job.init_folder("generator"), "tokenizer")
+        folder = store.find_part(self.job.tokenizer or self.job.init_folder(self.job.kinds[-1]), "tokenizer")
         if has_own and store.kind_of(folder) == "tokenizer" and store.model_hash(own) != store.model_hash(folder):
             raise StudioError(f"{own.parent} was begun with another tokenizer than {folder}; choose a new folder")
         return folder
@@ -93,9 +98,12 @@ class Stage:
             return spec["rows"] * self.tokenizer.stride, spec["columns"] * self.tokenizer.stride
         if self.kind == "generator" or (self.kind == "scorer" and self.job.kind == "all"):
             return self.tokenizer.spec.size
-        if self.kind == "tokenizer" and self.init:
+        if self.kind in ("tokenizer", "critic") and self.init:
             return tuple(store.read_json(self.init / store.CONFIG)["size"])
+        if self.kind == "critic" and asked.model.input == "codes":
+            return self.tokenizer.spec.size
         side = picture_size(headers, asked.train, self.world)
+        side += -side % (asked.model.patch * 2**asked.model.halvings) if self.kind == "critic" else 0
         side += -side % asked.model.stride if self.kind == "tokenizer" else 0
         return side, side
 
@@ -110,7 +118,7 @@ class Stage:
             settings |= {"model.frames": frames, "data.clip_frames": self.tokenizer.pixel_frames(frames)}
         recipe = build_recipe(self.kind, settings)
         (height, width), train = recipe.data.sides, recipe.train
-        if self.kind != "scorer":
+        if self.kind == "tokenizer" or self._takes_codes(recipe):
             stride = recipe.model.stride if self.kind == "tokenizer" else self.tokenizer.stride
             if height % stride or width % stride:
                 raise StudioError(f"the tokenizer's stride, {stride}, does not divide a size of {width}×{height}")
@@ -118,6 +126,9 @@ class Stage:
             parts = f"{self.world.size} ranks × {train.accumulate} accumulation steps"
             raise StudioError(f"train.batch_size, {train.batch_size}, cannot be shared evenly among {parts}")
         return recipe
+
+    def _takes_codes(self, recipe: Any) -> bool:
+        return self.kind == "generator" or (self.kind == "critic" and recipe.model.input == "codes")
 
     def check_resumable(self) -> None:
         """Refuse a run whose settings or data have changed, before time goes into any other."""
@@ -155,15 +166,31 @@ class Stage:
         if self.kind == "tokenizer":
             return TokenizerTask(recipe, dataset, self.world.device)
         self.scan.require_captions(dataset.items)
-        vocabulary = self._vocabulary(dataset)
         if self.kind == "scorer":
-            return ScorerTask(recipe, dataset, vocabulary, self.world)
-        return GeneratorTask(recipe, dataset, vocabulary, self.tokenizer, self.tokenizer_folder)
+            return ScorerTask(recipe, dataset, self._vocabulary(dataset.captions), self.world)
+        if self.kind == "critic":
+            regions, texts = CriticTask.prepare(recipe, dataset, self.world.device)
+            tokenizer = (self.tokenizer, self.tokenizer_folder) if self._takes_codes(recipe) else None
+            return CriticTask(recipe, dataset, regions, self._vocabulary(texts), self.world.device, tokenizer)
+        encoder = self._text_encoder()
+        vocabulary = (
+            PublishedVocabulary(encoder.tokenizer, examples_of(dataset.captions))
+            if encoder
+            else self._vocabulary(dataset.captions)
+        )
+        return GeneratorTask(recipe, dataset, vocabulary, self.tokenizer, self.tokenizer_folder, encoder)
+
+    def _text_encoder(self) -> TextEncoder | None:
+        """The copy in the run's folder or in that of `--init`, else the one that the recipe names."""
+        if not (name := self.recipe.model.text_encoder):
+            return None
+        copies = (folder / text_encoder.FOLDER for folder in (self.run.folder, self.init) if folder)
+        return TextEncoder(next((copy for copy in copies if copy.is_dir()), name), self.world.device)
 
     def _dataset(self) -> Dataset:
         data = self.recipe.data
         channels = 3
-        if self.kind != "scorer":
+        if self.kind == "tokenizer" or self._takes_codes(self.recipe):
             channels = (self.recipe.model if self.kind == "tokenizer" else self.tokenizer.config).channels
         height, width = data.sides
         sketch = self.recipe.model.sketch if self.kind == "generator" else "none"
@@ -183,12 +210,18 @@ class Stage:
                 say(f"  skipped {source}: {reason}")
         return dataset
 
-    def _vocabulary(self, dataset: Dataset) -> Vocabulary:
+    def _vocabulary(self, texts: list[str]) -> Vocabulary:
         if (self.run.folder / store.CONFIG).is_file() and store.kind_of(self.run.folder) == self.kind:
             return Vocabulary.load(self.run.folder)
         if self.init:
-            return Vocabulary.load(self.init).extended(dataset.captions)
-        return Vocabulary.train(dataset.captions, self.recipe.model.max_vocabulary)
+            return Vocabulary.load(self.init).extended(texts)
+        name, drafts = self.recipe.data.glossary, self.kind == "generator" and self.recipe.model.draft_width > 0
+        if drafts and not name:
+            raise StudioError("model.draft_width needs data.glossary, which lists the things to keep drafts of")
+        if name and not (self.scan.root / name).is_file():
+            raise StudioError(f"data.glossary names {name}, which is not in {self.scan.root}")
+        glossary = Glossary.load(self.scan.root / name) if name else None
+        return Vocabulary.train(texts, self.recipe.model.max_vocabulary, glossary, drafts)
 
     def _start_from_init(self, objective: Objective) -> None:
         assert self.init
@@ -213,5 +246,5 @@ class Stage:
         shapes = len(set(self.task.dataset.pixels.lengths[self.task.split.training] > 1))  # pictures, clips or both
         long = (train.minutes or 0) >= shapes * COMPILE_MINUTES or (train.steps or 0) >= shapes * COMPILE_STEPS
         able = self.world.device.type == "cuda" or (self.world.device.type == "cpu" and shutil.which("g++") is not None)
-        compiled = long and able and self.kind == "generator" if train.compile == "auto" else train.compile
+        compiled = long and able and self.kind in ("generator", "critic") if train.compile == "auto" else train.compile
         return TorchEngine(objective, train, self.world, compiled)

@@ -1,6 +1,5 @@
 """Run a job: check it, claim its folder, and train its models one after another."""
 
-import importlib.util
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 
 from genstudio.data.scan import scan
-from genstudio.errors import StudioError
+from genstudio.errors import StudioError, require
 from genstudio.files import store
 from genstudio.files.runs import RUN
 from genstudio.hardware import keep_freed_memory
@@ -25,16 +24,11 @@ def check(job: Job, ranks: int) -> list[Any]:
     recipes = [build_recipe(kind, job.settings(kind)) for kind in job.kinds]
     for recipe in recipes:
         if ranks > 1 or recipe.train.deepspeed:
-            _require("deepspeed", "--nproc and train.deepspeed need")
+            require("deepspeed", "--nproc and train.deepspeed need")
             deepspeed_config(recipe.train, ranks, bf16=False)
         if recipe.train.tensorboard:
-            _require("tensorboard", "train.tensorboard needs")
+            require("tensorboard", "train.tensorboard needs")
     return recipes
-
-
-def _require(extra: str, who_needs: str) -> None:
-    if importlib.util.find_spec(extra) is None:
-        raise StudioError(f"{who_needs} the `{extra}` extra; in a clone, run: pip install '.[{extra}]'")
 
 
 def run_job(job: Job) -> World:

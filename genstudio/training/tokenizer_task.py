@@ -14,7 +14,8 @@ from genstudio.data.split import split
 from genstudio.files import store
 from genstudio.files.sheets import contact_sheet
 from genstudio.models.pixels import to_float, to_image
-from genstudio.models.tokenizer import LAPLACE_MARGIN, Tokenizer, TokenizerSpec
+from genstudio.models.tokenizer import LAPLACE_MARGIN, Tokenizer
+from genstudio.models.tokenizer_config import TokenizerSpec
 from genstudio.quality import measure_tokenizer
 from genstudio.training.augment import flip_and_shift, recolour
 from genstudio.training.batches import Draw

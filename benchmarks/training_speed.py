@@ -1,0 +1,114 @@
+"""Training the `reference` generator against a Llama of its size, on the same codes and captions.
+
+    genstudio data stickers --out scenes --size 64 --scenes 30000
+    genstudio train tokenizer scenes --config reference --minutes 1 --out tokenizer
+    python benchmarks/training_speed.py scenes tokenizer rates|llama|ours
+
+`rates` gives pictures a second, optimizer included. `llama` trains for ten minutes with AdamW, and `ours` for a third
+and a sixth of that, reading the data included. Both give the loss on the same held-out pictures, in nats a code.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import peers
+import torch
+import torch.nn.functional as F
+
+from genstudio.data.scan import scan
+from genstudio.files.runs import read_metrics
+from genstudio.hardware import keep_freed_memory, pick_dtype
+from genstudio.trainer import make_job
+from genstudio.training.batches import Batches, Draw
+from genstudio.training.engine import TorchEngine
+from genstudio.training.generator_task import GeneratorTask
+from genstudio.training.job import Job
+from genstudio.training.stage import Stage
+from genstudio.training.start import run_job
+from genstudio.training.world import World
+
+WORLD, MINUTES, RATE, WARMUP = World(torch.device("cpu"), 0, 1), 10, 1e-3, 20
+
+
+def task_of(job: Job) -> GeneratorTask:
+    return Stage(job, "generator", scan(Path(job.data)), WORLD).task
+
+
+def draws(task: GeneratorTask) -> Callable[[], Draw]:
+    rows, steps = task.split.training, count()
+    batches = Batches(rows, task.recipe.train, WORLD, np.zeros(len(rows), bool))
+    return lambda: next(batches.at(next(steps)))
+
+
+class Llama:
+    def __init__(self, task: GeneratorTask, compiled: bool) -> None:
+        self.task, self.model, self.draw = task, peers.llama(task.spec.vocabulary_size), draws(task)
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), RATE, (0.9, 0.99), fused=True)
+        self.loss = torch.compile(self._loss, dynamic=False) if compiled else self._loss
+
+    def _loss(self, ids: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+        codes, half = codes.flatten(1).long(), pick_dtype(self.task.recipe.train.precision, WORLD.device).itemsize == 2
+        with torch.autocast("cpu", torch.bfloat16, half):
+            hidden = self.model.model(torch.cat([peers.CODES + ids, codes[:, :-1]], 1), use_cache=False)[0]
+            logits = F.linear(hidden[:, -codes.shape[1] :], self.model.lm_head.weight[: peers.CODES])
+        return F.cross_entropy(logits.flatten(0, 1).float(), codes.flatten())
+
+    def step(self, rate: float = 1) -> None:
+        batch, self.optimizer.param_groups[0]["lr"] = self.task.batch(self.draw(), 0), RATE * rate
+        self.loss(batch["ids"], batch["codes"]).backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    @torch.no_grad()
+    def validation_loss(self) -> float:
+        task, rows = self.task, np.random.default_rng(0).permutation(self.task.split.held_out)[:256]
+        batches = ((task.captions.ids(task.captions.texts(some)), task.codes[some]) for some in rows.reshape(-1, 16))
+        return float(np.mean([self._loss(*batch).item() for batch in batches]))
+
+
+def our_step(task: GeneratorTask, compiled: bool) -> Callable[[], object]:
+    engine, draw = TorchEngine(task.objectives()["model"], task.recipe.train, WORLD, compiled), draws(task)
+    return lambda: (engine.accumulate(task.batch(draw(), 0)), engine.update())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data")
+    parser.add_argument("tokenizer")
+    parser.add_argument("what", choices=["rates", "llama", "ours"])
+    arguments = parser.parse_args()
+    keep_freed_memory()
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def job(*changes: str, minutes: float = MINUTES) -> Job:
+            given = {"data": arguments.data, "tokenizer": arguments.tokenizer, "out": f"{scratch}/{minutes}"}
+            return make_job(kind="generator", config="reference", set=changes, minutes=minutes, **given)
+
+        if arguments.what == "rates":
+            for precision, compiled in (("fp32", False), ("auto", False), ("auto", True)):
+                task = task_of(job(f"precision={precision}"))
+                for name, step in (("genstudio", our_step(task, compiled)), ("Llama", Llama(task, compiled).step)):
+                    step()
+                    rate = task.recipe.train.batch_size / peers.fastest(step, 6)
+                    print(f"{precision}{', compiled' * compiled}: {name} {rate:.1f} a second", flush=True)
+        elif arguments.what == "llama":
+            llama, started, steps = Llama(task_of(job("batch_size=4")), False), time.monotonic(), 0
+            while (left := 1 - (time.monotonic() - started) / 60 / MINUTES) > 0:
+                llama.step(min(1, (steps := steps + 1) / WARMUP, left / 0.6))
+            print(f"Llama, {MINUTES} minutes: {steps} steps, loss {llama.validation_loss():.3f}")
+        else:
+            for minutes in (MINUTES / 3, MINUTES / 6):
+                run_job(own := job("batch_size=4", "save_seconds=999", minutes=minutes))
+                last = read_metrics(own.folder("generator"))[-1]
+                print(
+                    f"genstudio, {minutes:.1f} minutes: {last['step']} steps, loss {last['val_loss']:.3f}", flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Other programs' tokenizers, turned into tokenizer folders."""
