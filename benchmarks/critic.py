@@ -149,6 +149,13 @@ def measure(critic: Critic, pairs: list[Scene], things: list[str]) -> dict[str, 
                     ]
                 )
             )
+        plain = list(dict(zip(names, forms, strict=True)).items())
+        looks = joined([critic.look(each["caption"], [Region((0, 0, 128, 128), name)]) for name, each in plain])
+        found = (
+            critic.scores(looks.of(torch.arange(at, at + 50) % len(plain)), critic.ids(named(name)))
+            for at, (name, _) in enumerate(plain)
+        )
+        figures["search, stickers"] = float(np.mean([each.argmax() == 0 for each in found]))
         figures["box"] = float(np.mean([picks_its_box(critic, scene, chance) for scene in pairs]))
     return figures
 

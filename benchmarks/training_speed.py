@@ -23,6 +23,8 @@ import torch.nn.functional as F
 from genstudio.data.scan import scan
 from genstudio.files.runs import read_metrics
 from genstudio.hardware import keep_freed_memory, pick_dtype
+from genstudio.models.generator import Generator
+from genstudio.sampling.packing import NAMES, pack
 from genstudio.trainer import make_job
 from genstudio.training.batches import Batches, Draw
 from genstudio.training.engine import TorchEngine
@@ -108,6 +110,10 @@ def main() -> None:
                 print(
                     f"genstudio, {minutes:.1f} minutes: {last['step']} steps, loss {last['val_loss']:.3f}", flush=True
                 )
+            task = task_of(job("precision=fp32"))
+            for dtype in NAMES:
+                packed = pack(Generator.load(Path(scratch, str(MINUTES / 3))), WORLD.device, dtype)
+                print(f"the first, as sampled in {NAMES[dtype]}: loss {task.validation_loss(packed):.4f}")
 
 
 if __name__ == "__main__":
