@@ -29,6 +29,7 @@ from genstudio.data.scenes import COUNTS, unseen
 from genstudio.files import store
 from genstudio.files.pictures import on_white
 from genstudio.files.runs import read_metrics
+from genstudio.hardware import has_fast_bf16
 from genstudio.models.detector import Region
 from genstudio.models.eyes import View
 from genstudio.models.pixels import from_image
@@ -36,7 +37,7 @@ from genstudio.models.rerankers import Reranker, load_reranker
 from genstudio.trainer import make_job
 from genstudio.training.start import run_job
 
-CASES = 300
+CASES = 200
 LEFT_OUT = ("matching", "alignment", "words", "pictures", "captions", "questions")
 RECIPES = {
     "patches, one stream, every objective": (),
@@ -111,6 +112,7 @@ def stickers(things: list[str], chance: Random) -> Iterator[tuple[str, dict[str,
         yield name, {"caption": render(svg, 128), "caption, resized": resized, "caption, JPEG": Image.open(file)}
 
 
+@torch.autocast("cpu", torch.bfloat16, has_fast_bf16(torch.device("cpu")))
 def measure(critic: Critic, pairs: list[Scene], things: list[str]) -> dict[str, float]:
     def joined(views: list[View]) -> View:
         return View(*map(torch.cat, zip(*views, strict=True)))
@@ -192,7 +194,7 @@ def main() -> None:
     parser.add_argument("--siglip", action="store_true")
     parser.add_argument("--reranking", action="store_true")
     parser.add_argument("--recipes", type=Path)
-    parser.add_argument("--minutes", type=float, default=1.5)
+    parser.add_argument("--minutes", type=float, default=1)
     arguments = parser.parse_args()
     if arguments.reranking:
         return reranking(arguments.critic)

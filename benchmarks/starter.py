@@ -69,7 +69,7 @@ SHEET = [
     "three owls", "a red cat above a green pizza", "a frog next to a mushroom", "a sun above a house on blue",
     "a pig wearing a crown", "a sign that says HELLO", "an octopus saying HI",
 ]  # fmt: skip
-STYLES, CASES, COUNTS = ("twemoji", "noto", "fluent", "emojione"), 100, (1, 2, 4, 8, 16)
+STYLES, CASES, COUNTS = ("twemoji", "noto", "fluent", "emojione"), 60, (1, 2, 4, 8, 16)
 named = with_article
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from genstudio.critic import SURE, Critic, Said
+from genstudio.critic import Critic, Said
 from genstudio.data.items import Item
 from genstudio.data.scan import scan
 from genstudio.editing.sources import opened
@@ -25,7 +25,7 @@ from genstudio.settings import checked_text
 RECORD = "model-labelled.jsonl"
 AT_ONCE, PUBLISHED_AT_ONCE = 128, 4
 UNSURE = "it shows nothing that this critic is sure of"
-FOR_PHOTOGRAPHS = "for photographs, name an image-to-text model, as in --model Salesforce/blip-image-captioning-base"
+FOR_PHOTOGRAPHS = "for photographs, name an image-to-text model, as in --model HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def _load(model: str | Path | None, device: str | None) -> Critic | PublishedCaptioner:
@@ -43,7 +43,7 @@ def ask(source: Any, question: str, model: str | Path | None = None, *, device: 
             image = next(footage.frames(1))
         return writer.write([image], question)[0]
     answer = writer.ask(source, question)
-    for note in writer.notes(question) + [f"The critic is unsure; {FOR_PHOTOGRAPHS}."] * (answer.sureness < SURE):
+    for note in writer.notes(question) + [f"The critic is unsure; {FOR_PHOTOGRAPHS}."] * (not answer.sure):
         say(note)
     return answer.text
 
@@ -74,7 +74,7 @@ def caption(data: str | Path, model: str | Path | None = None, *, device: str | 
     if targets:
         writer = _load(model, device)
         for item, said in _captions(writer, [item for item in bare if item.source in targets], skipped):
-            if said.sureness < SURE or not said.text:
+            if not (said.sure and said.text):
                 skipped[item.source] = UNSURE
                 continue
             row = {"sidecar": targets[item.source], "label": "model-labelled", "model": writer.name, "wrote": said.text}
@@ -111,4 +111,4 @@ def _captions(
             if isinstance(writer, Critic):
                 yield from zip(some, writer.write(View(*map(torch.cat, zip(*sights, strict=True)))), strict=True)
             else:
-                yield from zip(some, (Said(text, 1) for text in writer.write(list(sights))), strict=True)
+                yield from zip(some, (Said(text, True) for text in writer.write(list(sights))), strict=True)

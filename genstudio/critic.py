@@ -27,12 +27,14 @@ from genstudio.models.tokenizer import Tokenizer
 from genstudio.models.vocabulary import PAD, START, Vocabulary, ids_of
 from genstudio.settings import checked_text
 
-SURE = 0.5  # a caption with less sureness is a guess
+SURE, FLAT = 0.8, 0.2
 
 
 class Said(NamedTuple):
     text: str
-    sureness: float  # the probability of the least likely thing that it names, or 1 for a critic with no glossary
+    # A critic with a glossary calls anything one of its things, a photograph too. So it is taken at its word only
+    # for flat art, or where it gives each thing that it names a probability of `SURE`.
+    sure: bool
 
 
 class Critic:
@@ -140,15 +142,15 @@ class Critic:
         sight, limit = self._see(view), self.spec.model.text_length
         start = len(prefix := opening(question, limit))
         ids = torch.tensor(prefix, device=self.device).repeat(len(sight.tokens), 1)
-        sureness = sight.tokens.new_ones(len(ids))
+        first_thing, least = len(self.vocabulary) - self.vocabulary.looks, sight.tokens.new_ones(len(ids))
         while ids.shape[1] <= limit and (going := ids[:, -1] != PAD).any():
-            share, chosen = self.network.word_logits(self._read(sight, ids, start)[:, -1]).softmax(-1).max(-1)
-            ids = torch.cat([ids, (chosen * going)[:, None]], 1)
-            sureness = sureness.minimum(share.where(ids[:, -1] >= len(self.vocabulary) - self.vocabulary.looks, 1))
-        return [
-            Said(self.vocabulary.text_of(row), each)
-            for row, each in zip(ids[:, start:].tolist(), sureness.tolist(), strict=True)
-        ]
+            logits = self.network.word_logits(self._read(sight, ids, start)[:, -1])
+            ids = torch.cat([ids, (logits.argmax(-1) * going)[:, None]], 1)
+            share = (logits.amax(-1) - logits[:, first_thing:].logsumexp(-1)).exp()
+            least = least.minimum(share.where(ids[:, -1] >= first_thing, 1))
+        sure = ((ids[:, start:] >= first_thing).any(1) & (least >= SURE)).cpu() | (not self.vocabulary.looks)
+        sure |= not self.tokenizer and _flatness(view.cells[:, 0].cpu()) >= FLAT
+        return list(map(Said, map(self.vocabulary.text_of, ids[:, start:].tolist()), sure.tolist()))
 
     @cached_property
     def _detector(self) -> Detector:
@@ -167,3 +169,11 @@ class Critic:
 
     def _next_logits(self, sight: Sight, ids: Sequence[int], prefix: int) -> Tensor:
         return self.network.word_logits(self._read(sight, ids, prefix))
+
+
+def _flatness(pixels: Tensor) -> Tensor:
+    """For floats [B, H, W, 3], the share of pixels that equal their neighbours, leaving out a white border."""
+    marked, own = pixels.amin(-1) < 0.97, pixels[:, 1:, 1:]
+    inside = (marked.any(2, keepdim=True) & marked.any(1, keepdim=True))[:, 1:, 1:]
+    flat = ((own == pixels[:, :-1, 1:]) & (own == pixels[:, 1:, :-1])).all(-1)
+    return (flat & inside).sum((1, 2)) / inside.sum((1, 2)).clamp_min(1)

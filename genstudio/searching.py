@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from genstudio.critic import Critic
@@ -15,7 +16,7 @@ from genstudio.data.regions import regions_in
 from genstudio.data.scan import scan
 from genstudio.errors import StudioError
 from genstudio.files import store
-from genstudio.hardware import keep_freed_memory, pick_device
+from genstudio.hardware import has_fast_bf16, keep_freed_memory, pick_device
 from genstudio.models.rerankers import Reranker, load_reranker
 from genstudio.progress import say, tracked
 from genstudio.settings import checked_text
@@ -61,7 +62,9 @@ def _by_critic(found: Scan, text: str, critic: Critic) -> Judge:
     def judge(rows: np.ndarray) -> Tensor:
         items = dataset.owners[rows].tolist()
         others = [regions[item] for item in items], [dataset.extents[item] for item in items]
-        return critic.scores(critic.view(dataset.pixels[rows], *others), ids)
+        view = critic.view(dataset.pixels[rows], *others)
+        with torch.autocast(critic.device.type, torch.bfloat16, has_fast_bf16(critic.device)):
+            return critic.scores(view, ids)
 
     return dataset, judge
 

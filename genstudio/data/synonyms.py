@@ -22,7 +22,8 @@ HINTED = 0.15  # is added for a guess that the glossary already makes
 NO_THINGS = [
     "person", "people", "woman", "man", "girl", "boy", "child", "family", "gay", "disabled", "fat", "stupid", "ugly",
     "ethnic group", "african", "asian", "european", "american", "arab", "jewish", "muslim", "christian", "indian",
-    "country", "bulgaria", "syria", "surname", "mary", "john",
+    "country", "bulgaria", "syria", "indonesia", "istanbul", "turks", "armenians", "ottomans", "surname", "mary",
+    "john",
 ]  # fmt: skip
 CLEAR = 0.05  # by which a thing must be nearer than any of those
 AT_ONCE = 512

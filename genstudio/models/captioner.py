@@ -29,6 +29,8 @@ class PublishedCaptioner:
             raise StudioError(f"cannot load {name} as an image-to-text model: {one_line(error)[:200]}") from None
         self.model.to(device).eval()
         self.chats = bool(getattr(self.processor, "chat_template", None))
+        if self.chats and hasattr(self.processor.image_processor, "do_image_splitting"):
+            self.processor.image_processor.do_image_splitting = False  # a sentence does not need 17 tiles
 
     @torch.no_grad()
     def write(self, images: list[Image.Image], question: str | None = None) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 
-from genstudio.errors import StudioError, one_line
+from genstudio.errors import StudioError, one_line, require
 from genstudio.files import store
 
 SURE = 0.5
@@ -27,6 +27,8 @@ class Detector:
                 folder, use_safetensors=True, trust_remote_code=False
             )
         except Exception as error:  # transformers raises many kinds
+            if isinstance(error, ImportError) and "timm" in str(error):
+                require("timm", f"{name} needs")
             raise StudioError(f"cannot load {name} as a detector: {one_line(error)}") from None
         self.model.to(device).eval()
 

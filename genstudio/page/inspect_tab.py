@@ -8,7 +8,7 @@ import gradio as gr
 from PIL import Image, ImageFilter
 from torch import Tensor
 
-from genstudio.critic import SURE, Critic
+from genstudio.critic import Critic
 from genstudio.editing.sources import opened
 from genstudio.errors import StudioError
 from genstudio.files import store
@@ -49,7 +49,7 @@ def inspect_tab(shop: Workshop, model: gr.Dropdown) -> None:
 
 def _inspect(critic: Critic, path: Path, question: str, phrase: str) -> tuple[list[tuple[Image.Image, str]], str]:
     caption, (height, width) = critic.caption(path), critic.spec.size
-    lines = [f"Caption: {caption.text}" + " (unsure)" * (caption.sureness < SURE)]
+    lines = [f"Caption: {caption.text}" + " (unsure)" * (not caption.sure)]
     if question.strip():
         lines += [f"Answer: {critic.ask(path, question).text}", *critic.notes(question)]
     if phrase.strip():
