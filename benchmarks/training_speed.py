@@ -5,7 +5,7 @@
     python benchmarks/training_speed.py scenes tokenizer rates|llama|ours
 
 `rates` gives pictures a second, optimizer included. `llama` trains for ten minutes with AdamW, and `ours` for a third
-and a sixth of that, reading the data included. Both give the loss on the same held-out pictures, in nats a code.
+of that, reading the data included. Both give the loss on the same held-out pictures, in nats a code.
 """
 
 import argparse
@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("tokenizer")
     parser.add_argument("what", choices=["rates", "llama", "ours"])
+    parser.add_argument("--set", nargs="*", default=[], help="changes to our recipe")
     arguments = parser.parse_args()
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as scratch:
@@ -104,16 +105,13 @@ def main() -> None:
                 llama.step(min(1, (steps := steps + 1) / WARMUP, left / 0.6))
             print(f"Llama, {MINUTES} minutes: {steps} steps, loss {llama.validation_loss():.3f}")
         else:
-            for minutes in (MINUTES / 3, MINUTES / 6):
-                run_job(own := job("batch_size=4", "save_seconds=999", minutes=minutes))
-                last = read_metrics(own.folder("generator"))[-1]
-                print(
-                    f"genstudio, {minutes:.1f} minutes: {last['step']} steps, loss {last['val_loss']:.3f}", flush=True
-                )
+            run_job(own := job("batch_size=4", "save_seconds=999", *arguments.set, minutes=MINUTES / 3))
+            last = read_metrics(own.folder("generator"))[-1]
+            print(f"genstudio, a third of that: {last['step']} steps, loss {last['val_loss']:.3f}", flush=True)
             task = task_of(job("precision=fp32"))
             for dtype in NAMES:
-                packed = pack(Generator.load(Path(scratch, str(MINUTES / 3))), WORLD.device, dtype)
-                print(f"the first, as sampled in {NAMES[dtype]}: loss {task.validation_loss(packed):.4f}")
+                packed = pack(Generator.load(own.folder("generator")), WORLD.device, dtype)
+                print(f"as sampled in {NAMES[dtype]}: loss {task.validation_loss(packed):.4f}")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ class Judges:
     def load(cls, folder: Path, name: str | Path | None, device: torch.device) -> "Judges":
         """Those that `--reranker NAME` stands for, with the model in `folder`."""
         own = {part: folder / part for part in ("scorer", "critic") if (folder / part / store.CONFIG).is_file()}
+        name = Path(name) if name == "critic" and Path(name, store.CONFIG).is_file() else name
         if name == "critic" and "critic" not in own:
             raise StudioError(
                 f"{folder} has no critic; train one with `genstudio train critic DATA --out MODEL/critic`"

@@ -21,6 +21,7 @@ SMALL = {
     "scorer": ["picture_width=8", "width=32", "batch_size=16"],
 }
 TINY = [f"{kind}.{each}" for kind, changes in SMALL.items() for each in changes]
+SMALL["critic"] = ["width=32", "heads=2", "layers=2", "picture_width=8", "halvings=1", "batch_size=16"]
 
 
 def options(*changes):
@@ -67,9 +68,10 @@ def video(frames, container="mp4", codec="libx264", pixels="yuv420p", rate=8, st
     file = io.BytesIO()
     with av.open(file, "w", container) as out:
         stream = out.add_stream(codec, rate)
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *frames[0].shape[:2], pixels
         if starts:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            context.time_base = Fraction(1, 1000)
         if prepare:
             prepare(stream)
         for number, each in enumerate(frames):

@@ -33,6 +33,7 @@ CASES = {
     "bf16": ("generator", "zero2", ["precision=bf16"]),
     "tokenizer": ("tokenizer", "zero3", ["adversarial=0.05", "adversarial_start=0"]),
     "scorer": ("scorer", "zero2", []),
+    "critic": ("critic", "zero3", []),
     "vq": ("tokenizer", "zero1", ["quantizer.kind=vq", "quantizer.codes=32"]),
 }
 

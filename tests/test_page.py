@@ -122,7 +122,7 @@ def test_from_a_prompt_to_a_download_and_back(visit, starter, tmp_path):
     button(page, "Generate").click()
     pictures = finished(page)
     seed = int(re.search(r"from seed (\d+)", page.get_by_text("Kept 4 of 16").inner_text())[1])
-    expected = starter.generate("a fox", seed=seed, guidance=1, varied=True)
+    expected = starter.generate("a fox", seed=seed, varied=True)
     assert pictures == [result.png() for result in expected]
     expect(page.locator("#results .caption-label")).to_have_text(
         [f"score {each.score:.3f} · seed {each.seed}" for each in expected]
@@ -150,7 +150,7 @@ def test_problems_and_notes_are_shown_as_text(visit, tmp_path):
     page = visit()
     button(page, "Generate").click()
     expect(page.get_by_text("The prompt is empty")).to_be_visible()
-    fill(page, '<img src=x onerror="window.broken=1"> zorblax ' + "fox " * 40)
+    fill(page, '<img src=x onerror="window.broken=1"> zorblax ' + "a fox " * 40)
     page.get_by_label("Prompt", exact=True).press("Enter")
     finished(page)
     expect(page.get_by_text(re.compile("was cut.*never learned these words: .*zorblax"))).to_be_visible()
@@ -168,7 +168,7 @@ def test_two_people_at_once_each_get_their_own_pictures(visit, starter):
         button(page, "Generate").click()
     shown = [finished(page) for page, _, _ in people]
     assert shown == [
-        [result.png() for result in starter.generate(prompt, 4, 48, seed=seed, guidance=1, varied=True)]
+        [result.png() for result in starter.generate(prompt, 4, 48, seed=seed, varied=True)]
         for _, prompt, seed in people
     ]
 
@@ -197,7 +197,7 @@ def test_clips_play_and_a_task_that_the_model_cannot_do_says_why(visit, starter)
     button(page, "Make clips").click()
     clips = finished(page, gallery="#video-results")
     seed = int(re.search(r"seed (\d+)", page.locator("#video-results .caption-label").first.inner_text())[1])
-    assert clips[0] == starter.generate("a fox moving left", 1, 1, seed=seed, guidance=1, frames=8)[0].encoded("mp4")
+    assert clips[0] == starter.generate("a fox moving left", 1, 1, seed=seed, frames=8)[0].encoded("mp4")
     page.wait_for_function("document.querySelector('#video-results video').currentTime > 0.2")
     page.get_by_label("Recolour a clip").click()
     expect(page.get_by_text("cannot redraw or recolour")).to_be_visible()
@@ -229,8 +229,16 @@ def test_the_other_tabs(visit, starter, tmp_path):
     page.locator("#picture input[type=file]").set_input_files(
         starter.generate("a fox", 1)[0].save(tmp_path / "fox.png")
     )
-    expect(page.get_by_text(re.compile(r"80×80 px became 10×10 codes.*PSNR [23]\d"))).to_be_visible()
-    expect(page.locator("#through img")).to_have_count(4)
+    expect(page.get_by_text(re.compile(r"128×128 px became 16×16 codes.*PSNR [23]\d"))).to_be_visible()
+    expect(page.locator("#through img")).to_have_count(5)
+    page.get_by_role("tab", name="Inspect").click()
+    page.locator("#inspected input[type=file]").set_input_files(tmp_path / "fox.png")
+    expect(page.locator("#said")).to_have_text("Caption: a fox")
+    expect(page.locator("#heat .caption-label")).to_have_text(["the picture", "fox"])
+    page.get_by_label("Question").fill("<b>how many foxes are there?")
+    page.wait_for_timeout(SETTLE)
+    button(page, "Inspect").click()
+    expect(page.locator("#said")).to_contain_text("Answer: one")
     page.get_by_role("tab", name="Attention").click()
     first = page.locator("#masks img").get_attribute("src")
     assert Image.open(io.BytesIO(httpx.get(first).content)).width > 800

@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from support import COLOURS, SMALL, write_shapes
 
 import genstudio
 from genstudio import Request, Settings, Studio, StudioError
+from genstudio.data.scenes import unseen
 from genstudio.files.parameters import format_parameters, parse_parameters
 from genstudio.models.pixels import from_image
 from genstudio.models.vocabulary import Vocabulary
@@ -47,6 +49,16 @@ def test_the_starter_draws_an_orange_fox_and_a_green_frog(starter):
             pixels = result.pixels.flatten(0, 2).float()
             coloured = pixels[pixels.std(1) > 25]
             assert len(coloured) > 500 and coloured.mean(0).argmax() == strongest
+
+
+def test_the_starter_composes_what_it_never_saw(starter):
+    names = ("cat", "pizza", "owl", "bus", "frog", "key")
+    first, second = next(pair for pair in permutations(names, 2) if unseen(*pair))
+    pixels = starter.generate(f"a green {first} above a blue {second} on a red background", 1, seed=0)[0].pixels[0]
+    strongest = pixels.argmax(-1)
+    assert (strongest[:, :24] == 0).all()
+    for half, own, other in ((strongest[:64], 1, 2), (strongest[64:], 2, 1)):
+        assert (half == own).sum() > 600 and (half == other).sum() < 100
 
 
 @pytest.mark.parametrize(
@@ -97,14 +109,15 @@ def test_a_stream_fills_in_from_the_top(starter):
 def test_notes_name_unknown_words_and_cuts(starter):
     assert starter.notes(Request("A “Fox”")) == []
     assert starter.notes(Request("a zorblax fox 狐")) == ["The model never learned these words: zorblax, 狐."]
-    long = "fox " * 30 + "red apple " + "cat " * 9
-    assert starter.notes(Request(long)) == ['The prompt is too long and was cut after "fox fox red apple".']
-    assert same(starter.generate(long, 1, 1, seed=0), starter.generate("fox " * 30 + "red apple", 1, 1, seed=0))
+    long = "a fox " * 15 + "red apple " + "a cat " * 9
+    assert starter.notes(Request(long)) == ['The prompt is too long and was cut after "a fox red apple".']
+    assert same(starter.generate(long, 1, 1, seed=0), starter.generate("a fox " * 15 + "red apple", 1, 1, seed=0))
+    assert starter.notes(Request("a puppy")) == ['"puppy" was taken to mean dog.']
 
 
 def test_unknown_words_do_not_disturb_known_ones(starter):
-    typed, meant = starter.vocabulary.encode(["Please draw a  Foxes", "a fox"], 8)
-    assert torch.equal(typed, meant)
+    for vocabulary in (starter.vocabulary, Vocabulary.train(["a fox"], 300)):
+        assert torch.equal(*vocabulary.encode(["Kindly zorb a  Foxes", "a fox"], 8))
 
 
 def test_any_script_can_be_learned_and_typed():
@@ -117,9 +130,10 @@ def test_any_script_can_be_learned_and_typed():
 
 
 @given(st.text())
-def test_any_text_encodes(starter, text):
-    ids = starter.vocabulary.encode([text, f"{text} fox"], 1000)
-    assert ids[1, (ids[0] > 0).sum()] == starter.vocabulary.encode(["fox"], 1)[0, 1]
+def test_any_text_encodes(text):
+    vocabulary = Vocabulary.train(["a fox"], 300)
+    ids = vocabulary.encode([text, f"{text} fox"], 1000)
+    assert ids[1, (ids[0] > 0).sum()] == vocabulary.encode(["fox"], 1)[0, 1]
 
 
 @given(st.text(min_size=1), st.text(), st.integers(0, 2**53 - 1), st.floats(0, 100), st.floats(0.001, 1))

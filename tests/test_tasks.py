@@ -126,13 +126,13 @@ def test_completion_joins_up_and_leaves_the_rest_at_its_own_resolution(starter, 
 
 def test_manipulation_draws_the_prompt_inside_the_mask(starter, fox):
     (result,) = starter.generate("a green fox", 1, seed=0, image=fox, mask=box_mask((80, 80), (0, 0, 79, 47)))
-    assert torch.equal(result.pixels[:, 48:], fox.pixels[:, 48:])
-    assert (main_channel(fox.pixels[:, :40]), main_channel(result.pixels[:, :40])) == (0, 1)
+    assert torch.equal(result.pixels[:, 77:], fox.pixels[:, 77:])
+    assert (main_channel(fox.pixels[:, :64]), main_channel(result.pixels[:, :64])) == (0, 1)
 
 
 def test_recolouring_keeps_shape_codes_luma_and_transparency(starter, fox):
     (result,) = starter.generate("a blue fox", 1, seed=0, image=fox, recolour=True)
-    assert torch.equal(result.codes[..., 0], starter.tokenizer.encode(fox.pixels[None])[0, ..., 0])
+    assert torch.equal(result.codes[..., :2], starter.tokenizer.encode(fox.pixels[None])[0, ..., :2])
     assert main_channel(result.pixels) == 2
     own = fox.image.resize((150, 111)).convert("RGBA")
     own.paste((255, 255, 255, 0), (0, 0, 150, 5))
@@ -173,14 +173,21 @@ def test_the_starter_animates_a_users_sticker_in_the_other_ways(starter):
     assert growing[2][-1] > 1.5 * growing[2][0]
 
 
-def test_a_clip_is_scored_by_the_mean_of_its_frames_and_comes_back_from_its_file(run, starter, tmp_path):
-    command = ("sample", "a sticker bouncing", "--frames", 5, "-n", 2, "--candidates", 3, "--seed", 4)
+def test_a_motion_models_clip_has_its_pictures_score_and_comes_back_from_its_file(run, starter, tmp_path):
+    command = ("sample", "a cat to the left of a dog bouncing", "--frames", 5, "-n", 2, "--candidates", 3, "--seed", 4)
     assert run(*command, "--out", tmp_path)[0] == 0
     row = rows_of(tmp_path / "manifest.jsonl")[1]
     ((again,),) = starter.generate_many([read_parameters(tmp_path / row["file"])[0]])
     assert again.encoded("mp4") == (tmp_path / row["file"]).read_bytes() and (row["frames"], row["fps"]) == (5, 8)
-    each = starter.reranker.picture_vectors(again.pixels[:, None]) @ starter.reranker.text_vectors([row["prompt"]]).T
-    assert row["score"] == pytest.approx(each.mean().item(), abs=1e-3)
+    still = starter.generate("a cat to the left of a dog", 2, 3, seed=4)[1]
+    assert (row["seed"], row["score"]) == (still.seed, still.score)
+
+
+def test_a_clip_is_scored_by_the_mean_of_its_frames(moving):
+    studio = Studio.load(moving)
+    (clip,) = studio.generate("red left", 1, 2, seed=0)
+    each = studio.reranker.picture_vectors(clip.pixels[:, None]) @ studio.reranker.text_vectors(["red left"]).T
+    assert len(each) == 4 and clip.score == pytest.approx(each.mean().item(), abs=1e-3)
 
 
 def test_edits_come_back_alone_and_a_changed_file_is_a_new_request(run, starter, fox, tmp_path):

@@ -28,10 +28,10 @@ class Video:
         import av
 
         self.container, self.stream = container, container.streams.best("video")
-        if self.stream is None or self.stream.codec_context is None or not self.stream.width:
+        if self.stream is None or self.stream.codec_context is None or not self.stream.codec_context.width:
             raise StudioError("it holds no video that can be decoded")
         stream = self.stream
-        self.size: tuple[int, int] = stream.width, stream.height
+        self.size: tuple[int, int] = stream.codec_context.width, stream.codec_context.height
         self.rate = min(240.0, float(stream.average_rate or stream.guessed_rate or 25))
         self.promised = float(stream.duration * stream.time_base) if stream.duration else None
         self.seconds = self.promised or (container.duration and container.duration / av.time_base) or None

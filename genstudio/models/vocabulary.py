@@ -197,7 +197,7 @@ class Vocabulary:
         (ids,) = self.ids([text])
         if len(ids) <= limit and len(text) <= MAX_CHARACTERS:
             return None
-        return self._pieces.decode([each for each in ids[:limit] if each in self._ids][-4:]).strip()
+        return self.text_of(ids[:limit][-4:])
 
     def without_known(self, text: str) -> str:
         """What is left of `text` for another model, once this one has taken the words that it learned."""

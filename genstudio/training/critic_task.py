@@ -35,6 +35,17 @@ UNBOXED = 0.1  # of the pictures lose their regions, so that one without any can
 Row = tuple[list[int], int, list[int]]  # ids, the length of their prefix, and the target at each
 
 
+def critic_spec(
+    recipe: CriticRecipe, words: int, frames: int, learned: tuple[Skill, ...], tokenizer: Tokenizer | None
+) -> CriticSpec:
+    data, stride = recipe.data, tokenizer.stride if tokenizer else recipe.model.patch
+    codes = (tuple((len(each), each.shape[1]) for each in tokenizer.codebooks), tokenizer.hash) if tokenizer else ()
+    try:
+        return CriticSpec(recipe.model, words, data.sides, data.fit, frames, data.fps, learned, stride, *codes)  # type: ignore[arg-type]
+    except ValueError as error:
+        raise StudioError(str(error)) from None
+
+
 class CriticTask(Task):
     kind = "critic"
 
@@ -62,13 +73,7 @@ class CriticTask(Task):
         learned = tuple(skill for skill in get_args(Skill) if getattr(recipe.loss, skill) and possible.get(skill, True))
         if not {"matching", "captions"} & {*learned}:
             raise StudioError("a critic needs loss.matching or loss.captions, as it scores by one or both")
-        how, stride = dataset.how, own.stride if own else recipe.model.patch
-        codes = (tuple((len(each), each.shape[1]) for each in own.codebooks), own.hash) if own else ()
-        facts = (how.height, how.width), how.fit, dataset.pixels.frames, how.fps, learned, stride, *codes
-        try:
-            self.spec = CriticSpec(recipe.model, len(vocabulary), *facts)  # type: ignore[arg-type]
-        except ValueError as error:
-            raise StudioError(str(error)) from None
+        self.spec = critic_spec(recipe, len(vocabulary), dataset.pixels.frames, learned, own)
 
     @staticmethod
     def prepare(

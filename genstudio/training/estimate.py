@@ -1,7 +1,7 @@
 """`--dry-run`: the weights of a job's models and the memory that each device will need, with nothing trained."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import nn
@@ -9,11 +9,14 @@ from torch import nn
 from genstudio.data.items import Scan
 from genstudio.data.scan import scan
 from genstudio.hardware import pick_device, pick_dtype
+from genstudio.models.critic_config import Skill
+from genstudio.models.fusion import Fusion
 from genstudio.models.generator import Generator
 from genstudio.models.generator_config import GeneratorSpec
 from genstudio.models.scorer import Clip, ScorerSpec
 from genstudio.models.tokenizer import Tokenizer
 from genstudio.models.tokenizer_config import TokenizerSpec
+from genstudio.training.critic_task import critic_spec
 from genstudio.training.deepspeed_config import deepspeed_config
 from genstudio.training.engine import parameter_groups
 from genstudio.training.job import Job
@@ -55,6 +58,12 @@ def _empty_model(stage: Stage) -> nn.Module:
     if stage.kind == "scorer":
         with torch.device("meta"):
             return Clip(ScorerSpec(config, config.max_vocabulary))
+    if stage.kind == "critic":
+        own = stage.tokenizer if config.input == "codes" else None
+        with torch.device("meta"):
+            return Fusion(
+                critic_spec(stage.recipe, config.max_vocabulary, stage.recipe.data.clip_frames, get_args(Skill), own)
+            )
     tokenizer = stage.tokenizer
     codebooks = tuple((len(codebook), codebook.shape[1]) for codebook in tokenizer.codebooks)
     rows, columns = height // tokenizer.stride, width // tokenizer.stride
@@ -77,6 +86,11 @@ def _activations(model: nn.Module, recipe: Any, element: int) -> float:
             * (recipe.data.clip_frames if config.time_stride > 1 else 1)
             * (32 * config.channels + (element * (2 if again else 4) * widths + 16 * logits) / config.stride**2)
         )
+    if isinstance(model, Fusion):  # a picture has about four rows of text
+        tokens = config.regions if config.input == "regions" else model.spec.grid[0] * model.spec.grid[1]
+        stream = model.spec.frames * tokens + config.text_length
+        layers = (2 if again else config.layers) * stream * config.width * (32 + element * (7 + 2 * config.mlp_ratio))
+        return 4 * (layers + 12 * config.text_length * config.max_vocabulary) + 48 * model.spec.frames * height * width
     if isinstance(model, Generator):
         stream = config.frames * model.spec.rows * model.spec.columns + config.text_length
         layer = stream * config.width * (32 + element * (7 + 2 * config.mlp_ratio))

@@ -57,8 +57,8 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def _may_precede_a_run(path: Path) -> bool:
-    """A generator's tokenizer and scorer can be trained in its folder first."""
-    if path.name in ("tokenizer", "scorer") and path.is_dir():
+    """A generator's tokenizer, scorer and critic can be trained in its folder first."""
+    if path.name in ("tokenizer", "scorer", "critic") and path.is_dir():
         return all(map(_may_precede_a_run, path.iterdir())) or any(
             (path / name).is_file() for name in (RUN, store.CONFIG)
         )
