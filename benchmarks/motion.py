@@ -18,7 +18,7 @@ from genstudio.data.stickers import motions_of
 from genstudio.models.rerankers import load_reranker
 
 UNSEEN = THINGS[: THINGS.index("sun")]
-SEEN = [thing for thing in THINGS[len(UNSEEN) :] if thing not in ("car", "book")]  # those name several stickers
+SEEN = [thing for thing in THINGS[len(UNSEEN) :] if thing not in ("car", "book")]  # their emoji have other names
 FAR, NEAR = 0.1, 0.04  # of the frame
 
 

@@ -10,6 +10,7 @@ the signs. Each judge also sees the true scenes, which shows how much of a miss 
 
 import argparse
 import io
+import logging
 import random
 import subprocess
 from functools import cache
@@ -214,6 +215,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="write accuracy against the number of candidates")
     arguments = parser.parse_args()
     studio = Studio.load(arguments.model)
+    logging.getLogger("genstudio").setLevel(logging.ERROR)  # or every free phrasing gets a note
     if arguments.sheet:
         contact_sheet([studio.generate(text, seed=0)[0].image for text in SHEET], SHEET, 6, 128).save(arguments.sheet)
         return

@@ -34,6 +34,7 @@ VOCABULARY = Vocabulary.train(CAPTIONS, 400, GLOSSARY, by_style=True)
         ("a hot dog above a dog", "a hot dog above a dog"),
         ("a frankfurter", "a hot dog"),
         ("please draw a cute little puppy", "a dog"),
+        ("two doggies above a blackcherry", "two dogs above a cherry"),
         ("a cute dog", "a dog"),
         ("an orange", "an tangerine"),
         ("an orange dog on orange", "an orange dog on orange"),

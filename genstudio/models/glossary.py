@@ -19,6 +19,7 @@ LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789!? "
 MOST_SPELLED = 16
 NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 SURE = 0.85  # the least that a guess needs for a word that the captions use for something else
+BY_STEM = 0.5  # how sure a guess from a part of a word is
 _TOKEN = re.compile(r"\w+|[,.;:]")
 _PLURALS = (("", ""), ("s", ""), ("es", ""), ("ies", "y"))
 
@@ -106,7 +107,13 @@ class Reader:
 
     def _guess(self, word: str) -> tuple[str, float]:
         guesses = (self.glossary.guesses.get(form, ("", 0.0)) for form in _forms(word))
-        return max((each for each in guesses if each[0] in self._looks), key=lambda each: each[1], default=("", 0.0))
+        guess = max((each for each in guesses if each[0] in self._looks), key=lambda each: each[1], default=None)
+        return guess or (next(filter(None, map(self._thing_in, _stems(word))), ""), BY_STEM)
+
+    def _thing_in(self, word: str) -> str:
+        meaning, sure = self.glossary.guesses.get(word, ("", 0.0))
+        meaning = self._phrases.get((word,), meaning if sure >= SURE else "")
+        return meaning if meaning in self._looks else ""
 
     def _best_guess(self, words: list[str], start: int, stop: int, learned: Container[str]) -> int | None:
         """A word with a use of its own is a thing only in "on an orange", not in "an orange cat" or "on orange"."""
@@ -128,6 +135,14 @@ def plural(name: str) -> str:
 def _forms(word: str) -> list[str]:
     """A word, and what it may be the plural of."""
     return [word.removesuffix(ending) + singular for ending, singular in _PLURALS if word.endswith(ending)]
+
+
+def _stems(word: str) -> Iterator[str]:
+    """What a pet name such as "doggy" is made from, and the ends of a compound such as "goldfish"."""
+    for form in _forms(word[:30]):
+        if pet := re.fullmatch(r"(\w{3,}?)(?:(?<=(\w))\2)?(?:y|ie|let|ling|ess)", form):
+            yield pet[1]
+        yield from (form[start:] for start in range(3, len(form) - 3))
 
 
 def _is_mark(token: str | int) -> bool:
