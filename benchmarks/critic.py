@@ -38,11 +38,12 @@ from genstudio.trainer import make_job
 from genstudio.training.start import run_job
 
 CASES = 200
+SMALL = ("width=64", "heads=2", "layers=2", "picture_width=16", "batch_size=32", "muon_lr=0.02")
 LEFT_OUT = ("matching", "alignment", "words", "pictures", "captions", "questions")
 RECIPES = {
     "patches, one stream, every objective": (),
     "the same, another seed": ("seed=1",),
-    "linear patches": ("patch=16", "halvings=0", "picture_width=192"),
+    "linear patches": ("patch=16", "halvings=0", "picture_width=64"),
     "codes": ("input=codes", "size=128"),
     "regions": ("input=regions", "regions=5", "tags=false"),
     "regions with tags": ("input=regions", "regions=5"),
@@ -194,7 +195,7 @@ def main() -> None:
     parser.add_argument("--siglip", action="store_true")
     parser.add_argument("--reranking", action="store_true")
     parser.add_argument("--recipes", type=Path)
-    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--minutes", type=float, default=1.2)
     arguments = parser.parse_args()
     if arguments.reranking:
         return reranking(arguments.critic)
@@ -207,7 +208,7 @@ def main() -> None:
         return None
     for name, changes in RECIPES.items():
         with tempfile.TemporaryDirectory() as out:
-            changes = ("batch_size=32", "picture_width=32", *changes)
+            changes = (*SMALL, *changes)
             run_job(
                 make_job(
                     kind="critic",

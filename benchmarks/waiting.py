@@ -26,7 +26,9 @@ GENSTUDIO = [sys.executable, "-m", "genstudio"]
 PROMPTS = ["a fox", "a rocket", "an owl", "a pizza", "a guitar", "a cactus", "a whale"]
 COMMANDS = {  # and how many runs give the median
     "--help": 3,
-    "sample 'a fox' --out out": 5,
+    "sample 'a fox' --out out": 3,
+    "sample 'a fox' --out out --reranker critic": 3,
+    "ask small.png 'what colour is it?'": 3,
     "sample 'a fox' --out out --reranker google/siglip-base-patch16-224": 1,
     "sample 'a fox moving left' --frames 8 --out out": 3,
     "sample bouncing --image small.png --frames 80 --out out": 3,
@@ -34,6 +36,8 @@ COMMANDS = {  # and how many runs give the median
     "sample purple --image large.jpg --mask mask.png --out out": 1,
     "sample blue --image large.jpg --recolour --out out": 1,
     "sample --prompts prompts.txt --candidates 1 --out list": 1,
+    "search list 'a fox'": 1,
+    "caption list": 1,
     "data inspect short.mp4": 1,
     "data inspect long.mp4": 1,
 }

@@ -84,7 +84,9 @@ class Critic:
             (gradient,) = torch.autograd.grad(wanted.sum(), sight.tokens)
         boxes, (height, width) = self.network.eyes.boxes(view)[0].cpu(), self.spec.size
         shares = gradient.square().sum(-1).view(len(starts), -1, len(boxes)).sum(1).cpu()
-        y, x = ((torch.arange(side) + 0.5) / side for side in (height, width))
+        # Halving centres a token on the first patch of its cell, not on the cell.
+        shift = (self.spec.cell - self.spec.stride) // 2 * (self.spec.model.input != "regions")
+        y, x = (((torch.arange(side) + shift).clamp(max=side - 1) + 0.5) / side for side in (height, width))
         inside = ((boxes[:, 1:2] < y) & (y < boxes[:, 3:]))[:, :, None] & ((boxes[:, :1] < x) & (x < boxes[:, 2:3]))[
             :, None
         ]

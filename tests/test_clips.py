@@ -227,7 +227,7 @@ def test_written_clips_keep_their_frames_colours_and_text(tmp_path, kind):
 def test_an_mp4_is_what_browsers_play():
     content = encode_frames(NOISE[:, :31, :29], "mp4", 8)
     stream = av.open(io.BytesIO(content)).streams.video[0]
-    assert (stream.name, stream.pix_fmt, stream.width, stream.height) == ("h264", "yuv420p", 30, 32)
+    assert (stream.name, stream.cctx.pix_fmt, stream.cctx.width, stream.cctx.height) == ("h264", "yuv420p", 30, 32)
     assert content.index(b"moov") < content.index(b"mdat") and content == encode_frames(NOISE[:, :31, :29], "mp4", 8)
 
 

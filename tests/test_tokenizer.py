@@ -66,7 +66,7 @@ def test_bundled_recipes_converge_and_use_their_codes(recipe, shapes, tmp_path):
 
 def test_any_size_that_the_stride_divides(tokenizer):
     codes = tokenizer.encode(torch.from_numpy(NOISE)[None])
-    assert codes.shape == (1, 3, 3, 5, 2)
+    assert codes.shape == (1, 3, 3, 5, 3)
     assert tokenizer.decode(codes).shape == (1, 3, 24, 40, 3)
     with pytest.raises(StudioError, match=r"stride, 8, does not divide a picture of 39×24"):
         tokenizer.encode(torch.from_numpy(NOISE)[None, :, :, :39])
@@ -77,8 +77,8 @@ def test_wrong_input_is_named(tokenizer):
         tokenizer.encode(torch.zeros(1, 3, 64, 64))
     with pytest.raises(StudioError, match="floats from -1 to 1"):
         tokenizer.encode(torch.from_numpy(NOISE)[None].float())
-    with pytest.raises(StudioError, match="0 to 293"):
-        tokenizer.decode(torch.full((1, 1, 2, 2, 2), 294))
+    with pytest.raises(StudioError, match="0 to 624"):
+        tokenizer.decode(torch.full((1, 1, 2, 2, 3), 625))
 
 
 @pytest.mark.parametrize("kind", ["WEBP", "PNG"])
@@ -118,13 +118,13 @@ def test_the_shape_code_sees_only_luma(tokenizer):
     pixels = to_float(torch.from_numpy(NOISE)[None]) / 2
     tinted = pixels + torch.tensor([0.587, -0.299, 0]) / 2
     same = (tokenizer.encode(pixels) == tokenizer.encode(tinted)).float().mean((0, 1, 2, 3))
-    assert same[0] > 0.99 and same[1] < 0.5
+    assert same[:2].min() > 0.99 and same[2] < 0.5
 
 
 def test_tiles_join_without_seams(tokenizer, monkeypatch):
     image = Image.fromarray(NOISE[0]).resize((403, 150), Image.Resampling.BICUBIC)
     whole = tokenizer.reconstruct(image)
-    monkeypatch.setattr(tokenizer_module, "TILE", 4)
+    monkeypatch.setattr(tokenizer, "tile", 4)
     assert whole.size == image.size
     assert psnr(from_image(whole)[None], from_image(tokenizer.reconstruct(image))[None]) > 50
 
