@@ -24,7 +24,7 @@ from genstudio.data.scan import scan
 from genstudio.files.runs import read_metrics
 from genstudio.hardware import keep_freed_memory, pick_dtype
 from genstudio.models.generator import Generator
-from genstudio.sampling.packing import NAMES, pack
+from genstudio.sampling.packing import pack
 from genstudio.trainer import make_job
 from genstudio.training.batches import Batches, Draw
 from genstudio.training.engine import TorchEngine
@@ -109,9 +109,9 @@ def main() -> None:
             last = read_metrics(own.folder("generator"))[-1]
             print(f"genstudio, a third of that: {last['step']} steps, loss {last['val_loss']:.3f}", flush=True)
             task = task_of(job("precision=fp32"))
-            for dtype in NAMES:
+            for dtype in (torch.bfloat16, torch.float32):
                 packed = pack(Generator.load(own.folder("generator")), WORLD.device, dtype)
-                print(f"as sampled in {NAMES[dtype]}: loss {task.validation_loss(packed):.4f}")
+                print(f"as sampled in {dtype}: loss {task.validation_loss(packed):.4f}")
 
 
 if __name__ == "__main__":

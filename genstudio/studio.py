@@ -16,12 +16,11 @@ from genstudio.editing.abilities import stages, wants_clip
 from genstudio.editing.sources import digest
 from genstudio.errors import StudioError
 from genstudio.files import store
-from genstudio.hardware import keep_freed_memory, pick_device
+from genstudio.hardware import Precision, keep_freed_memory, pick_device
 from genstudio.judging import Judges
-from genstudio.models.generator_config import GeneratorSpec
 from genstudio.results import Result
 from genstudio.sampling.artist import Artist
-from genstudio.sampling.packing import NAMES, Precision, sampling_dtype
+from genstudio.sampling.packing import sampling_dtype
 from genstudio.sampling.published import check_fits
 from genstudio.settings import Inputs, Request, Settings
 
@@ -42,9 +41,8 @@ class Studio:
     def __init__(self, folder: Path, reranker: str | Path | None, device: torch.device, precision: Precision) -> None:
         """Use `Studio.load`."""
         keep_freed_memory()
-        own = store.kind_of(folder) and store.read_spec(folder, "generator", GeneratorSpec)
-        dtype = sampling_dtype(precision, device, own.model.width if own else 0)
-        self.folder, self.precision = folder, NAMES[dtype]
+        dtype = sampling_dtype(precision, device)
+        self.folder, self.precision = folder, "bf16" if dtype == torch.bfloat16 else "fp32"
         self.artist = artist = Artist.load(folder, device, dtype)
 
         @cache
@@ -73,9 +71,9 @@ class Studio:
         or "none". By default it is the model's own scorer, if it has one.
         """
         if precision not in get_args(Precision):
-            raise StudioError(f"precision must be auto, int8, bf16 or fp32, not {precision!r}")
+            raise StudioError(f"precision must be auto, bf16 or fp32, not {precision!r}")
         place = pick_device(device)
-        check_fits(store.find_folder(model, [store.CONFIG]), model, place, precision)
+        check_fits(store.find_folder(model, [store.CONFIG]), model, place, sampling_dtype(precision, place))
         return cls(store.find_folder(model), reranker, place, precision)
 
     def generate(

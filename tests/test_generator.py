@@ -8,7 +8,6 @@ from support import random_generator
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from genstudio.attention.patterns import PatternName
-from genstudio.hardware import has_fast_bf16
 from genstudio.models import stream
 from genstudio.models.conditions import FREE, Given
 from genstudio.sampling import sampler
@@ -144,21 +143,6 @@ def test_guidance_follows_the_formula_on_two_plain_passes(monkeypatch, padding, 
     passes = zip(logits_of(plain, IDS, slots), logits_of(plain, IDS.flip(0), slots), strict=True)
     torch.testing.assert_close(guided, [off + 2.5 * (on - off) for on, off in passes], atol=2e-4, rtol=1e-4)
     assert torch.equal(ids, IDS) and torch.equal(negative, IDS.flip(0))
-
-
-@pytest.mark.skipif(not has_fast_bf16(torch.device("cpu")), reason="needs bf16 instructions")
-def test_int8_is_close_despite_an_outsized_channel_and_a_row_does_not_depend_on_its_batch(monkeypatch):
-    plain, generator = (random_generator(width=128) for _ in range(2))
-    for each in (plain, generator):
-        each.embed_place[..., 5] += 10
-    pack(generator, torch.device("cpu"), torch.int8)
-    settings = Settings(guidance=1, min_p=0)
-    alone = sampler.finish(sampler.draw(generator, IDS[1:], EMPTY[1:], [2], settings))
-    many = sampler.finish(sampler.draw(generator, IDS[1:].repeat(19, 1), EMPTY[1:].repeat(19, 1), range(19), settings))
-    assert torch.equal(alone[0], many[2])
-    slots, logits = recorded_draw(monkeypatch, generator, IDS, EMPTY, [1, 2], settings)
-    for own, exact in zip(logits, logits_of(plain, IDS, slots), strict=True):
-        assert 0 < (own - exact).std() < 0.1 * exact.std()
 
 
 def test_guidance_one_is_no_guidance():

@@ -18,10 +18,7 @@ Reranker = Annotated[
     ),
 ]
 Device = Annotated[str | None, Parameter(help="cpu, cuda, cuda:1 or mps. By default, the best that is present.")]
-Precision = Annotated[
-    Literal["auto", "int8", "bf16", "fp32"],
-    Parameter(help="auto is bf16 on a CPU that has it, or int8 for a wide model there, else fp32."),
-]
+Precision = Annotated[Literal["auto", "bf16", "fp32"], Parameter(help="auto is bf16 on a CPU that has it, else fp32.")]
 Changes = Annotated[
     tuple[str, ...], Parameter(help="Change a recipe's value, as in model.width=128. Repeatable.", show_default=False)
 ]

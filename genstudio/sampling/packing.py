@@ -1,20 +1,12 @@
 """Prepare a generator for sampling: the same modules, with their linear layers laid out for the device."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from genstudio.errors import StudioError
-from genstudio.hardware import has_fast_bf16, pick_dtype
+from genstudio.hardware import Precision, pick_dtype
 from genstudio.models.generator import Generator
 from genstudio.models.transformer import Block
-from genstudio.sampling.integers import IntegerLinear, Turned
-
-Precision = Literal["auto", "int8", "bf16", "fp32"]
-NAMES = {torch.int8: "int8", torch.bfloat16: "bf16", torch.float32: "fp32"}
-INTEGERS_FROM = 384  # the width at which int8 gains more than its extra operations cost
 
 
 class PackedLinear(nn.Module):
@@ -56,17 +48,11 @@ def _turn_pairs(x: Tensor, rotation: Tensor) -> Tensor:
     return x
 
 
-def sampling_dtype(precision: Precision, device: torch.device, width: int = 0) -> torch.dtype:
-    """Less than fp32 is the default only on a CPU, where a picture does not depend on its batch.
+def sampling_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    """Half precision is the default only on a CPU, where a picture does not depend on its batch.
 
     GPU libraries pick kernels by the number of rows, and bf16 magnifies their last-bit differences into other codes.
-    `width` is that of one of our own generators.
     """
-    whole = width and device.type == "cpu" and has_fast_bf16(device)
-    if precision == "int8" or (precision == "auto" and whole and width >= INTEGERS_FROM):
-        if not whole:
-            raise StudioError("int8 is for genstudio's own generators, on a CPU with bf16 instructions")
-        return torch.int8
     if precision == "auto" and device.type != "cpu":
         return torch.float32
     return pick_dtype(precision, device)
@@ -77,19 +63,17 @@ def pack(generator: Generator, device: torch.device, dtype: torch.dtype) -> Gene
     generator.to(device).eval().requires_grad_(False)
     for part in generator.parts:
         part.fold()
-    blocks = [block for block in generator.transformer.modules() if isinstance(block, Block)]
-    if integers := dtype == torch.int8:
-        dtype = torch.bfloat16
-        generator.set_submodule("transformer", Turned(generator.transformer, generator.config.width))
-    for block in blocks:
-        if device.type != "mps":  # which may lack complex numbers
-            _pair_up(block)
-        block.activation = torch.square
-        block.set_submodule("up", IntegerLinear(block.up, True) if integers else PackedLinear(block.up, dtype, True))
-        if integers:
-            block.set_submodule("qkv", IntegerLinear(block.qkv))
+    for block in generator.transformer.modules():
+        if isinstance(block, Block):
+            block.up, block.activation = PackedLinear(block.up, dtype, relu=True), torch.square  # type: ignore[assignment]
+            if device.type != "mps":  # which may lack complex numbers
+                _pair_up(block)
     for path, module in list(generator.named_modules()):
         if isinstance(module, nn.Linear):
-            exact = path.startswith(("parts", "surveyor", "drafter", "trace"))
-            generator.set_submodule(path, PackedLinear(module, torch.float32 if exact else dtype))
+            generator.set_submodule(
+                path,
+                PackedLinear(
+                    module, torch.float32 if path.startswith(("parts", "surveyor", "drafter", "trace")) else dtype
+                ),
+            )
     return generator

@@ -24,7 +24,7 @@ from genstudio.models.generator_config import GeneratorConfig, GeneratorSpec
 from genstudio.models.published_text import OFFSET, PublishedVocabulary
 from genstudio.models.tokenizer import Tokenizer
 from genstudio.models.vocabulary import PAD
-from genstudio.sampling.packing import PackedLinear, Precision, sampling_dtype
+from genstudio.sampling.packing import PackedLinear
 
 FAMILIES = {"janus": "genstudio.sampling.janus"}  # by `model_type`, the module that has its `FAMILY`
 TEXT_LENGTH = 512
@@ -140,7 +140,7 @@ def family_of(folder: Path) -> type[Published] | None:
     return import_module(FAMILIES[name]).FAMILY
 
 
-def check_fits(folder: Path, name: object, device: torch.device, precision: Precision) -> None:
+def check_fits(folder: Path, name: object, device: torch.device, dtype: torch.dtype) -> None:
     """Refuse a published model that is too large. It takes only its `config.json`."""
     if (family := family_of(folder)) is None:
         return
@@ -152,7 +152,7 @@ def check_fits(folder: Path, name: object, device: torch.device, precision: Prec
     except Exception as error:  # transformers raises many kinds
         raise StudioError(f"the {store.CONFIG} of {name} is not usable: {one_line(error)[:200]}") from None
     weights, free = sum(each.numel() for each in model.parameters()), free_memory(device)
-    if (needed := weights * sampling_dtype(precision, device).itemsize + WORKING_BYTES) > free:
+    if (needed := weights * dtype.itemsize + WORKING_BYTES) > free:
         remedy = "; --precision bf16 would fit" * (weights * 2 + WORKING_BYTES <= free)
         raise StudioError(f"{name} needs {needed / 1e9:.1f} GB, and the {device} has {free / 1e9:.1f} GB free{remedy}")
 
