@@ -22,6 +22,7 @@ assert "site" in genstudio.__file__.split("genstudio")[-2]
 assert genstudio.cli.run(["sample", "a fox", "--out", "out"]) == 0
 assert genstudio.cli.run(["sample", "a fox moving left", "--frames", "8", "--candidates", "1", "--out", "clip"]) == 0
 assert genstudio.cli.run(["search", "out", "a fox"]) == 0
+assert not {"torch._dynamo", "transformers", "vector_quantize_pytorch"} & sys.modules.keys()  # each takes seconds
 assert genstudio.cli.run(["masks", "--config", "reference", "--out", "masks.png"]) == 0
 assert genstudio.cli.run("train all out --out m --config reference --set deepspeed=zero3 --dry-run".split()) == 0
 """

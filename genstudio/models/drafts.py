@@ -41,7 +41,6 @@ class Drafter(nn.Module):
         self.notes = nn.Linear(WIDTH, NOTES, bias=False)
         self.width = channels + NOTES
 
-    @torch.compiler.disable  # it is small, and sparse gradients do not compile
     def forward(self, text: Tensor, bias: Tensor, looks: Tensor) -> Tensor:
         """[B, h, w, width], for the text's inputs [B, L, D], its bias, and each id's look (negative if none)."""
         windows, places = len(self.embed_windows), (looks < 0).byte().argsort(stable=True)[:, :MOST_THINGS]

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from genstudio.errors import one_line
 from genstudio.hardware import pick_dtype
 from genstudio.models.convnet import Residual
-from genstudio.models.drafts import Remembered
+from genstudio.models.drafts import Drafter, Remembered
 from genstudio.models.fusion import Layer
 from genstudio.models.transformer import Block
 from genstudio.progress import say
@@ -98,6 +98,8 @@ class TorchEngine(Engine):
         for module in objective.modules():
             if isinstance(module, Remembered):
                 module.sparse = True
+            elif compiled and isinstance(module, Drafter):  # it is small, and sparse gradients do not compile
+                module.forward = torch.compiler.disable(module.forward)  # type: ignore[method-assign]
         adamw = partial(torch.optim.AdamW, lr=config.adamw_lr, betas=BETAS, eps=EPSILON, fused=True)
         self.optimizers = [
             Muon(hidden, config.muon_lr, config.weight_decay, self.dtype)
