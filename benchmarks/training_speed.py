@@ -5,15 +5,19 @@
     python benchmarks/training_speed.py scenes tokenizer rates|llama|ours
 
 `rates` gives pictures a second, optimizer included. `llama` trains for ten minutes with AdamW, and `ours` for a third
-of that, reading the data included. Both give the loss on the same held-out pictures, in nats a code.
+of that, reading the data and compiling from nothing included. Both give the loss on the same held-out pictures, in
+nats a code.
 """
 
 import argparse
+import os
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import peers
@@ -34,7 +38,7 @@ from genstudio.training.stage import Stage
 from genstudio.training.start import run_job
 from genstudio.training.world import World
 
-WORLD, MINUTES, RATE, WARMUP = World(torch.device("cpu"), 0, 1), 10, 1e-3, 20
+WORLD, MINUTES, RATE, WARMUP, ROUNDS = World(torch.device("cpu"), 0, 1), 10, 1e-3, 20, 9
 
 
 def task_of(job: Job) -> GeneratorTask:
@@ -48,8 +52,9 @@ def draws(task: GeneratorTask) -> Callable[[], Draw]:
 
 
 class Llama:
-    def __init__(self, task: GeneratorTask, compiled: bool) -> None:
+    def __init__(self, task: GeneratorTask, compiled: bool, attention: str) -> None:
         self.task, self.model, self.draw = task, peers.llama(task.spec.vocabulary_size), draws(task)
+        self.model.set_attn_implementation(attention)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), RATE, (0.9, 0.99), fused=True)
         self.loss = torch.compile(self._loss, dynamic=False) if compiled else self._loss
 
@@ -78,14 +83,30 @@ def our_step(task: GeneratorTask, compiled: bool) -> Callable[[], object]:
     return lambda: (engine.accumulate(task.batch(draw(), 0)), engine.update())
 
 
+def rates(task_in: Callable[[str], GeneratorTask], precisions: list[str]) -> None:
+    """All take their steps in turn, so that a change in the machine's pace meets them alike."""
+    for precision in precisions:
+        task, times = task_in(precision), defaultdict(list)
+        steps = {"genstudio": our_step(task, False), "Llama": Llama(task, False, "sdpa").step}
+        if precision != "fp32":
+            steps["genstudio, compiled"] = our_step(task, True)
+            steps |= {f"Llama, compiled, {kind}": Llama(task, True, kind).step for kind in ("sdpa", "eager")}
+        for _ in range(ROUNDS):
+            for name, step in steps.items():
+                times[name].append(peers.fastest(step, 1e-9))
+        for name, own in times.items():
+            print(f"{precision}: {name} {task.recipe.train.batch_size / median(own[2:]):.1f} a second", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("data")
     parser.add_argument("tokenizer")
     parser.add_argument("what", choices=["rates", "llama", "ours"])
     parser.add_argument("--set", nargs="*", default=[], help="changes to our recipe")
+    parser.add_argument("--precisions", nargs="*", default=["auto", "fp32"], help="for the rates")
     arguments = parser.parse_args()
-    keep_freed_memory()
+    keep_freed_memory(training=True)
     with tempfile.TemporaryDirectory() as scratch:
 
         def job(*changes: str, minutes: float = MINUTES) -> Job:
@@ -93,19 +114,15 @@ def main() -> None:
             return make_job(kind="generator", config="reference", set=changes, minutes=minutes, **given)
 
         if arguments.what == "rates":
-            for precision, compiled in (("fp32", False), ("auto", False), ("auto", True)):
-                task = task_of(job(f"precision={precision}"))
-                for name, step in (("genstudio", our_step(task, compiled)), ("Llama", Llama(task, compiled).step)):
-                    step()
-                    rate = task.recipe.train.batch_size / peers.fastest(step, 6)
-                    print(f"{precision}{', compiled' * compiled}: {name} {rate:.1f} a second", flush=True)
+            rates(lambda precision: task_of(job(f"precision={precision}", *arguments.set)), arguments.precisions)
         elif arguments.what == "llama":
-            llama, started, steps = Llama(task_of(job("batch_size=4")), False), time.monotonic(), 0
+            llama, started, steps = Llama(task_of(job("batch_size=4")), False, "sdpa"), time.monotonic(), 0
             while (left := 1 - (time.monotonic() - started) / 60 / MINUTES) > 0:
                 llama.step(min(1, (steps := steps + 1) / WARMUP, left / 0.6))
             print(f"Llama, {MINUTES} minutes: {steps} steps, loss {llama.validation_loss():.3f}")
         else:
-            run_job(own := job("batch_size=4", "save_seconds=999", *arguments.set, minutes=MINUTES / 3))
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/compiled"
+            run_job(own := job("save_seconds=999", *arguments.set, minutes=MINUTES / 3))
             last = read_metrics(own.folder("generator"))[-1]
             print(f"genstudio, a third of that: {last['step']} steps, loss {last['val_loss']:.3f}", flush=True)
             task = task_of(job("precision=fp32"))

@@ -28,6 +28,11 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def has_fast_int8(device: torch.device) -> bool:
+    """Whether int8 products beat bf16 ones by more than quantising costs. With AMX, bf16 is fast enough."""
+    return device.type == "cpu" and has_fast_bf16(device) and not torch.cpu._is_amx_tile_supported()
+
+
 def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     bf16 = precision == "bf16" or (precision == "auto" and has_fast_bf16(device))
     return torch.bfloat16 if bf16 else torch.float32
@@ -40,9 +45,13 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it returns them, and each step or batch faults them all in again."""
+def keep_freed_memory(training: bool = False) -> None:
+    """Have glibc reuse large blocks. By default it returns them, and each step or batch faults them all in again.
+
+    A training step frees and wants again gigabytes, in blocks above the largest threshold that glibc takes.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
+        trim_threshold, mmap_threshold, most_maps, mallopt = -1, -3, -4, ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 2**25)
+        mallopt(trim_threshold, 2**31 - 1 if training else 2**29)
+        mallopt(most_maps, 0 if training else 2**16)

@@ -97,14 +97,16 @@ def test_windows_add_up_to_the_whole_mask(grid, order, pattern, size):
     assert torch.equal(rebuilt, layout.allows(pattern, layout.positions, layout.positions))
 
 
-@given(st.builds(Grid, st.integers(1, 4), st.integers(2, 8), st.integers(2, 8)), orders, patterns)
-def test_tiles_add_up_to_the_whole_mask(grid, order, pattern):
+@given(st.builds(Grid, st.integers(1, 4), st.integers(2, 8), st.integers(2, 8)), orders, patterns, st.integers(1, 70))
+def test_tiles_add_up_to_the_whole_mask(grid, order, pattern, length):
     layout = Layout(grid, order, CPU)
-    if tiles := tiles_of(layout, pattern, torch.inf):
-        count, rebuilt = len(tiles.bias), torch.zeros(layout.size, layout.size)
-        places = tiles.queries.taken.view(count, -1, 1), tiles.keys.taken.view(count, 1, -1)
-        rebuilt.index_put_(places, (tiles.bias == 0).float(), accumulate=True)
-        assert torch.equal(rebuilt, layout.allows(pattern, layout.positions, layout.positions).float())
+    if tiles := tiles_of(layout, pattern, length, 1, torch.inf):
+        (count, side, _), size = tiles.bias.shape, length + layout.size
+        keys = tiles.keys.taken.view(count, -1)[tiles.back.taken // side]
+        rebuilt = torch.zeros(size, size).scatter_add(1, keys, tiles.bias.flatten(0, 1)[tiles.back.taken].exp())
+        whole = torch.ones(size, size).tril()
+        whole[length:, length:] = layout.allows(pattern, layout.positions, layout.positions)
+        assert torch.equal(rebuilt, whole) and tiles.queries.taken[tiles.back.taken].tolist() == list(range(size))
 
 
 @given(st.lists(st.integers(0, 5), min_size=1).filter(lambda taken: min(taken) < 5))

@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from genstudio.attention.patterns import PatternName
 from genstudio.models import stream
 from genstudio.models.conditions import FREE, Given
-from genstudio.sampling import sampler
+from genstudio.sampling import picking, sampler
 from genstudio.sampling.choice import Noise, choose, guide
-from genstudio.sampling.packing import pack
+from genstudio.sampling.packing import pack, sampling_dtype
 from genstudio.settings import Settings
 
 IDS = torch.tensor([[1, 5, 6, 7, 0, 0, 0, 0, 0, 0], [1, 9, 3, 4, 4, 8, 2, 6, 5, 7]])
@@ -42,6 +42,7 @@ def logits_of(generator, ids, slots):
 def recorded_draw(monkeypatch, generator, *arguments):
     """The slots that the sampler drew, and for each part the logits that it chose them from."""
     seen, parts = [], len(generator.parts)
+    monkeypatch.setattr(sampler, "GUESSED_ROWS", 0)
     monkeypatch.setattr(sampler, "choose", lambda logits, *rest: seen.append(logits.clone()) or choose(logits, *rest))
     codes = sampler.finish(sampler.draw(generator, *arguments))
     return generator.layout(codes.shape[1]).to_slots(codes), [torch.cat(seen[part::parts], 1) for part in range(parts)]
@@ -65,9 +66,12 @@ def test_a_code_changes_no_logit_of_its_own_step_or_an_earlier_one(schedule, ord
     assert shape[0].any()
 
 
+@pytest.mark.parametrize("cost", [0, torch.inf], ids=["picked", "dense"])
 @every_order
 @every_schedule
-def test_cached_logits_equal_full_logits(monkeypatch, schedule, order):
+def test_cached_logits_equal_full_logits(monkeypatch, schedule, order, cost):
+    monkeypatch.setattr(picking, "PICKING", cost)
+    monkeypatch.setattr(picking, "_kept_picks", picking._picks)
     generator = random_generator(schedule=schedule, **order)
     slots, cached = recorded_draw(monkeypatch, generator, IDS, EMPTY, [1, 2], Settings(guidance=1, min_p=0))
     torch.testing.assert_close(cached, logits_of(generator, IDS, slots), atol=1e-4, rtol=1e-4)
@@ -97,12 +101,28 @@ def test_kept_codes_stay_and_are_seen_ahead_as_in_training(monkeypatch):
     )
 
 
+@pytest.mark.parametrize("frames", [1, 7])
+@every_schedule
+def test_guessing_ahead_takes_fewer_passes_and_changes_nothing(monkeypatch, schedule, frames):
+    generator = random_generator(5, 6, schedule=schedule, order="raster", frames=min(frames, 2), edits=True)
+    pack(generator, torch.device("cpu"), sampling_dtype("auto", torch.device("cpu")))
+    kept = torch.randint(7, (1, frames, 5, 6, 2)).masked_fill(torch.rand(1, frames, 5, 6, 1) < 0.9, FREE)
+    arguments, seen, last = (IDS[:1], EMPTY[:1], [1], Settings(min_p=0, temperature=9), frames, Given(kept)), [], []
+    monkeypatch.setattr(sampler, "choose", lambda logits, *rest: last.append(logits) or choose(logits, *rest))
+    for passes, drawing in enumerate(sampler.draw(generator, *arguments), 1):  # noqa: B007
+        seen += last[-2].unbind(1)[: drawing.done - len(seen)]
+    slots, (one_by_one, _) = recorded_draw(monkeypatch, generator, *arguments)
+    assert torch.equal(drawing.slots[:, :-1], slots) and passes < 0.9 * slots.shape[1]
+    torch.testing.assert_close(torch.stack(seen, 1), one_by_one, atol=1e-5, rtol=1e-5)
+
+
 class Largest(TorchDispatchMode):
     size = 0
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         result = operator(*arguments, **(options or {}))
-        self.size = max(self.size, result.numel() if torch.is_tensor(result) else 0)
+        if torch.is_tensor(result):
+            self.size = max(self.size, (result if result.layout == torch.strided else result.values()).numel())
         return result
 
 
@@ -123,13 +143,16 @@ def test_sparse_attention_equals_one_dense_mask(monkeypatch, schedule, worth_til
     generator = random_generator(schedule=schedule, frames=3, row_lag=1, frame_lag=3)
     layout, length = generator.layout(), IDS.shape[1]
     q, k, v = torch.randn(3, 2, 2, length + layout.size, 16, requires_grad=True)
-    attend = stream.WholeStream(generator.plan(), generator.read_text(IDS).bias)
+    attend = generator.plan().attend(generator.read_text(IDS).bias)
     for layer, pattern in enumerate(generator.patterns):
         mask = torch.ones(2, 1, length + layout.size, length + layout.size, dtype=torch.bool).tril()
         mask[..., length:, length:] = layout.allows(pattern, layout.positions, layout.positions)
         mask[..., length:, :length] = (IDS != 0)[:, None, None]
         expected = (q @ k.mT / 4).masked_fill(~mask, -torch.inf).softmax(-1) @ v
-        torch.testing.assert_close(attend(layer, q, k, v), expected)
+        read = torch.cat([IDS != 0, torch.ones(2, layout.size)], 1)[:, None, :, None]  # nothing reads the padding
+        results = [each * read for each in (attend(layer, q, k, v), expected)]
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), (q, k, v)) for each in results))
 
 
 @pytest.mark.parametrize("padding", ["masked", "learned"])

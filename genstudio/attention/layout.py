@@ -42,6 +42,7 @@ class Layout:
         self.slot_index = self._slot_at.to(device)  # of each position: [T, h, w]
         self.neighbours = torch.cat([self._find_neighbours(some) for some in self._positions.split(2048)]).to(device)
         self.steps = list(pairwise([0, *accumulate(steps.unique_consecutive(return_counts=True)[1].tolist())]))
+        self.serial = len(self.steps) == self.size  # each step is one slot
 
     def _find_neighbours(self, positions: Tensor) -> Tensor:
         """The slots whose codes make up each slot's input: [N, 13], with N for one that is absent or not yet drawn."""
@@ -75,10 +76,8 @@ class Layout:
     def capacity(self, pattern: Pattern) -> int:
         """The places that a store needs so that no step overwrites a slot still to be read.
 
-        It stops growing with the length of the clip. A picture is stored whole.
+        It stops growing with the length of a clip.
         """
-        if self.grid.frames == 1:
-            return self.size
         starts, stops = torch.tensor(self.steps).T
         return int((stops - self._earliest(pattern, starts)).max())
 
@@ -87,7 +86,7 @@ class Layout:
         if window := self._windows.get((pattern, start, stop, capacity)):
             return window
         with torch.inference_mode(False):  # sampling and training share windows
-            offsets, bias = self._needed(pattern, start, stop)
+            offsets, bias = self.needed(pattern, start, stop)
             places, filled = (offsets + start) % capacity, min(stop, capacity)
             if len(places) <= filled * (1 - WORTH_GATHERING):
                 window = Window(places, bias)
@@ -102,7 +101,7 @@ class Layout:
         back = self.order.step(torch.tensor(pattern.reach(self.grid)))
         return torch.searchsorted(self._steps, self._steps[slots] - back)
 
-    def _needed(self, pattern: Pattern, start: int, stop: int) -> tuple[Tensor, Tensor]:
+    def needed(self, pattern: Pattern, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """The slots that any of these sees, counted from `start`, and the bias on them."""
         first = int(self._earliest(pattern, torch.tensor(start)))
         keys = self._positions[first:stop] - self._positions[start] * torch.tensor([1, 0, 0])

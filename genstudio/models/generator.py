@@ -20,7 +20,7 @@ from genstudio.models.conditions import FREE, Given, Survey
 from genstudio.models.drafts import Drafter
 from genstudio.models.generator_config import GeneratorConfig, GeneratorSpec
 from genstudio.models.glossary import LETTERS, MOST_SPELLED
-from genstudio.models.stream import Plan, WholeStream
+from genstudio.models.stream import Plan
 from genstudio.models.transformer import Rotation, Transformer, norm, rotary, squared_relu
 from genstudio.models.vocabulary import PAD, START
 
@@ -48,28 +48,34 @@ class CodePart(nn.Module):
         self.given = nn.Linear(config.width + earlier_width, config.width) if earlier_width else None
         self.unembed = nn.Linear(config.width, size)
         self.unembed_vector: nn.Linear | None = nn.Linear(config.width, 2 * dim, bias=False)
-        nn.init.normal_(self.embed.weight, std=0.3)
+        self.described: Tensor | None = None
+        nn.init.normal_(self.embed.weight, std=0.1)
         nn.init.zeros_(self.unembed.weight)
+        nn.init.zeros_(self.unembed_vector.weight)
 
     def describe(self, codes: Tensor) -> Tensor:
+        if self.described is not None:
+            return torch.embedding(self.described, codes)
         return torch.cat([self.embed(codes), F.embedding(codes, self.codebook)], -1)
 
     def forward(self, hidden: Tensor, earlier: Sequence[Tensor]) -> Tensor:
         """Logits [..., K], given the descriptions of the earlier parts at the same position."""
         if self.given is not None:
             hidden = norm(hidden + squared_relu(self.given(torch.cat([hidden, *earlier], -1))))
-        logits = self.unembed(hidden)
-        return logits if self.unembed_vector is None else logits + F.linear(self.unembed_vector(hidden), self._powers())
+        if self.unembed_vector is None:
+            return self.unembed(hidden)
+        return F.linear(hidden, self._both_shares(self.unembed_vector), self.unembed.bias)
 
     def fold(self) -> None:
-        """Make the two shares of the logits one matrix, for sampling."""
+        """Put the two shares together once and for all, for sampling."""
         if self.unembed_vector is not None:
-            self.unembed.weight.addmm_(self._powers(), self.unembed_vector.weight)
-            self.unembed_vector = None
+            self.unembed.weight.copy_(self._both_shares(self.unembed_vector))
+            self.unembed_vector, self.described = None, torch.cat([self.embed.weight, self.codebook], -1)
 
-    def _powers(self) -> Tensor:
+    def _both_shares(self, by_vector: nn.Linear) -> Tensor:
         """Logits that are quadratic in the codes' vectors make a Gaussian over the codebook."""
-        return torch.cat([self.codebook[:-1], self.codebook[:-1].square()], -1)
+        powers = torch.cat([self.codebook[:-1], self.codebook[:-1].square()], -1)
+        return self.unembed.weight.addmm(powers, by_vector.weight)
 
 
 class Generator(nn.Module):
@@ -96,7 +102,9 @@ class Generator(nn.Module):
             self.embed_padding = nn.Parameter(0.5 * torch.randn(1 + config.text_length, width))
         if config.predict_text:
             self.unembed_text = nn.Linear(width, spec.vocabulary_size)
-        nn.init.normal_(self.embed_text.weight, std=0.5)
+        # The neighbours' vectors say most about a code. Learning is several times faster if they start out the loudest.
+        nn.init.normal_(self.surroundings.weight, std=3 * self.surroundings.in_features**-0.5)
+        nn.init.normal_(self.embed_text.weight, std=0.2)
         self.surveyor, self.drafter = None, None
         if spec.looks:
             self.drafter = Drafter(spec.looks, spec.rows, spec.columns, config.draft_width, width)
@@ -131,7 +139,7 @@ class Generator(nn.Module):
         return layout_of(grid, self.config.order_on(grid), self.embed_place.device)
 
     def plan(self, frames: int | None = None) -> Plan:
-        return Plan(self.layout(frames), self.patterns, self.neighbours)
+        return Plan(self.layout(frames), self.patterns, self.neighbours, self.config.heads)
 
     def rotation(self, positions: Tensor, text_length: int = 0) -> Rotation:
         """For so much text, and then slots at `positions`."""
@@ -220,7 +228,7 @@ class Generator(nn.Module):
         if given is not None and (surveyed := self.survey(given)) is not None:
             slots = slots + self.heed(layout.to_slots(surveyed))
         stream, rotation = torch.cat([text.inputs, slots + text.pooled], 1), self.rotation(layout.positions, length)
-        hidden = self.transformer(stream, WholeStream(plan, text.bias), rotation)
+        hidden = self.transformer(stream, plan.attend(text.bias), rotation)
         logits = [part(hidden[:, length:], described[:index]) for index, part in enumerate(self.parts)]
         return logits, self.unembed_text(hidden[:, :length]) if self.config.predict_text else None
 

@@ -1,6 +1,7 @@
 """The transformer blocks that all models share. The caller decides who attends to whom."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -12,14 +13,20 @@ Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 Rotation = Tensor
 
 SLOWEST_TURN = 0.02  # radians per position
-_ZERO = torch.zeros((), device="cpu")
 
 
 def norm(x: Tensor) -> Tensor:
-    """To a root mean square of 1. Sampling pays by the operation, and on a CPU torch's own takes six."""
-    if torch.is_grad_enabled() or not x.is_cpu:
+    """To a root mean square of 1. On a CPU, torch's own makes six passes and its weight norm does the same in one."""
+    if not x.is_cpu or torch.compiler.is_compiling():
         return F.rms_norm(x, x.shape[-1:], eps=1e-12)
-    return torch.addcdiv(_ZERO, x, torch.linalg.vector_norm(x, 2, -1, True), value=x.shape[-1] ** 0.5)
+    rows = x.reshape(-1, x.shape[-1])
+    return torch._weight_norm_interface(rows, _lengths(rows.shape, x.dtype))[0].view_as(x)
+
+
+@lru_cache(maxsize=512)
+def _lengths(shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.full((shape[0], 1), shape[1] ** 0.5, dtype=dtype, device="cpu")
 
 
 def squared_relu(x: Tensor) -> Tensor:
@@ -75,9 +82,11 @@ class Transformer(nn.Module):
     def __init__(self, width: int, layers: int, heads: int, mlp_ratio: int) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(Block(width, heads, mlp_ratio) for _ in range(layers))
+        self.carried: torch.dtype | None = None  # the precision between blocks, if not the input's
 
     def forward(self, x: Tensor, attend: Attend, rotation: Rotation | None = None) -> Tensor:
         """[B, S, D] to [B, S, D], normalised."""
+        x = x if self.carried is None else x.type(self.carried)
         for layer, block in enumerate(self.blocks):
             x = block(x, layer, attend, rotation)
         return norm(x)

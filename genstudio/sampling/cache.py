@@ -1,6 +1,6 @@
 """The key-value cache of one call to the sampler: text, then slots in step order.
 
-In a clip the slots go round a ring that is only as long as its layer's pattern looks back, so it rolls.
+The slots go round a ring that is only as long as its layer's pattern looks back, so it rolls.
 """
 
 from collections.abc import Sequence
@@ -10,10 +10,13 @@ import torch
 from torch import Tensor
 
 from genstudio.attention.layout import Layout
+from genstudio.attention.patterns import Pattern
 from genstudio.models.conditions import Given
 from genstudio.models.generator import Generator
 from genstudio.models.stream import Reader, attend_text
+from genstudio.sampling.picking import Picker, picks_of
 
+MOST_AHEAD = 8  # slots in one pass of a serial order
 TURNED_AT_ONCE = 1024  # slots whose rotary tables are made together
 
 
@@ -31,7 +34,7 @@ class CachedStream:
         if generator.drafter is not None:  # one by one, as small products round differently in other batches
             drafts = [generator.draft(one, generator.read_text(one)) for one in distinct.to(layout.device).split(1)]
             self.drafts = torch.cat(drafts)[rows]  # type: ignore[arg-type]
-        self.capacities = {pattern: layout.capacity(pattern) for pattern in set(generator.patterns)}
+        self.capacities = {pattern: _capacity(layout, pattern) for pattern in set(generator.patterns)}
         self.caches: list[tuple[Tensor, Tensor]] = []  # keys and values
         self._turned, self._rotation = range(0), generator.rotation(layout.positions[:0], self.length)
 
@@ -52,20 +55,25 @@ class CachedStream:
         inputs = generator.slot_inputs(torch.cat(generator.describe(near), -1), layout.positions[start:stop])
         if self.surveyed is not None:  # the other pass goes without, so that guidance strengthens these as it does text
             inputs = torch.cat([inputs + generator.heed(self.surveyed[:, start:stop]), *[inputs] * (self._passes - 1)])
-        self._hidden = self._transform(inputs, start, stop)
+        self._hidden, self._earlier = self._transform(inputs, start, stop).float(), list[Tensor]()
 
     def logits(self, chosen: Sequence[Tensor]) -> Tensor:
         parts = self.generator.parts
-        earlier = [part.describe(codes).repeat(self._passes, 1, 1) for part, codes in zip(parts, chosen, strict=False)]
-        return parts[len(chosen)](self._hidden, earlier)
+        if chosen:
+            self._earlier.append(parts[len(chosen) - 1].describe(torch.cat([chosen[-1]] * self._passes)))
+        return parts[len(chosen)](self._hidden, self._earlier)
 
     def _transform(self, inputs: Tensor, start: int, stop: int) -> Tensor:
         """The hidden states [B, Q, D] of one step. `inputs` [B / passes, Q, D] serve every pass alike."""
         layout, patterns = self.layout, self.generator.patterns
-        readers = {
-            pattern.name: Reader(layout.window(pattern, start, stop, size), self.text_bias)
-            for pattern, size in self.capacities.items()
-        }
+        readers: dict[str, Reader | Picker] = {}
+        for pattern, size in self.capacities.items():
+            picks = picks_of(layout, pattern, start, stop, size, self.length)
+            readers[pattern.name] = (
+                Picker(picks, self.text_bias, self.generator.config.heads, self.length + size)
+                if picks
+                else Reader(layout.window(pattern, start, stop, size), self.text_bias)
+            )
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             keys, values = self.caches[layer]
@@ -86,10 +94,14 @@ class CachedStream:
         count, end = new.shape[2], cache.shape[2]
         place = self.length + slot % (end - self.length)
         if place + count <= end:
-            cache.narrow(2, place, count).copy_(new)
+            cache[:, :, place : place + count] = new
         else:
             cache[:, :, place:] = new[:, :, : end - place]
             cache[:, :, self.length : self.length + place + count - end] = new[:, :, end - place :]
+
+
+def _capacity(layout: Layout, pattern: Pattern) -> int:
+    return min(layout.size, layout.capacity(pattern) + MOST_AHEAD * layout.serial)
 
 
 def _surveyed(generator: Generator, given: Given, layout: Layout) -> Tensor | None:
@@ -106,5 +118,5 @@ def _surveyed(generator: Generator, given: Given, layout: Layout) -> Tensor | No
 def bytes_per_row(generator: Generator, layout: Layout) -> int:
     """What one pass of one candidate holds in its cache, at most."""
     config = generator.config
-    places = sum(config.text_length + layout.capacity(pattern) for pattern in generator.patterns)
+    places = sum(config.text_length + _capacity(layout, pattern) for pattern in generator.patterns)
     return 2 * places * config.width * torch.float32.itemsize

@@ -46,7 +46,8 @@ def guide(wanted: Tensor, unwanted: Tensor | None, settings: Settings) -> Tensor
     logits = wanted if unwanted is None else unwanted.lerp(wanted, settings.guidance)
     if settings.min_p == 0:
         return logits
-    return logits.masked_fill(wanted < wanted.amax(-1, keepdim=True) + math.log(settings.min_p), -torch.inf)
+    short = (wanted - (wanted.amax(-1, keepdim=True) + math.log(settings.min_p))).clamp_(max=0)
+    return logits.add(short, alpha=1e38)  # as good as a mask, which a CPU applies several times slower
 
 
 def choose(logits: Tensor, noise: Tensor, settings: Settings) -> Tensor:
@@ -58,4 +59,5 @@ def choose(logits: Tensor, noise: Tensor, settings: Settings) -> Tensor:
         shares = ((ranked - ranked[..., :1]) / max(settings.temperature, 1e-6)).softmax(-1)
         last = (shares.cumsum(-1)[..., :-1] < settings.top_p).sum(-1, keepdim=True)
         logits = logits.masked_fill(logits < ranked.gather(-1, last), -torch.inf)
-    return logits.add(noise, alpha=settings.temperature).max(-1).indices
+    noisy = logits.add(noise, alpha=settings.temperature)
+    return torch.from_numpy(noisy.numpy().argmax(-1)) if noisy.is_cpu else noisy.argmax(-1)  # NumPy's is vectorised

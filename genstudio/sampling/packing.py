@@ -1,5 +1,7 @@
 """Prepare a generator for sampling: the same modules, with their linear layers laid out for the device."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -23,13 +25,15 @@ class PackedLinear(nn.Module):
         self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
         on_x86 = self.weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         packable = dtype == torch.float32 or (on_x86 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        self.kernel: Callable[..., Tensor] | None = None
         if on_x86 and packable and torch.backends.mkldnn.is_available():
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 64)
+            self.kernel = torch.ops.mkldnn._linear_pointwise.default
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x if x.dtype == self.dtype else x.to(self.dtype)
-        if self.weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.after, [], "")
+        x = x if x.dtype == self.dtype else x.type(self.dtype)
+        if self.kernel:
+            return self.kernel(x, self.weight, self.bias, self.after, [], "")
         x = F.linear(x, self.weight, self.bias)
         return x.relu_() if self.after == "relu" else x
 
@@ -65,7 +69,7 @@ def pack(generator: Generator, device: torch.device, dtype: torch.dtype) -> Gene
         part.fold()
     for block in generator.transformer.modules():
         if isinstance(block, Block):
-            block.up, block.activation = PackedLinear(block.up, dtype, relu=True), torch.square  # type: ignore[assignment]
+            block.up, block.activation = PackedLinear(block.up, dtype, relu=True), Tensor.square_  # type: ignore[assignment]
             if device.type != "mps":  # which may lack complex numbers
                 _pair_up(block)
     for path, module in list(generator.named_modules()):
@@ -76,4 +80,7 @@ def pack(generator: Generator, device: torch.device, dtype: torch.dtype) -> Gene
                     module, torch.float32 if path.startswith(("parts", "surveyor", "drafter", "trace")) else dtype
                 ),
             )
+    generator.transformer.carried = dtype
+    for block in generator.transformer.blocks:
+        vars(block).update(block.named_children())  # where Python finds them without a call
     return generator

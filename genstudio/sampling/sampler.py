@@ -12,7 +12,7 @@ from genstudio.attention.layout import Layout
 from genstudio.models.conditions import FREE, Given
 from genstudio.models.generator import Generator
 from genstudio.models.vocabulary import PAD
-from genstudio.sampling.cache import CachedStream, bytes_per_row
+from genstudio.sampling.cache import MOST_AHEAD, CachedStream, bytes_per_row
 from genstudio.sampling.choice import Noise, choose, guide
 from genstudio.sampling.published import Published, PublishedStream
 from genstudio.settings import Settings
@@ -20,13 +20,14 @@ from genstudio.settings import Settings
 TEXT_BUCKET = 8
 CACHE_BYTES = 2**30
 MAX_BATCH = 32
+GUESSED_ROWS = 16  # a pass of so many rows takes little longer than one of two, as it waits for the weights
 
 
 class Stream(Protocol):
     """A network's part in one call. Its rows are the candidates, and under guidance the same again."""
 
     def advance(self, slots: Tensor, start: int, stop: int) -> None:
-        """Go on to the step that draws from `start` to `stop`, given the candidates' codes [B, N + 1, P] so far."""
+        """Go on to the steps that draw from `start` to `stop`, given the candidates' codes [B, N + 1, P] so far."""
 
     def logits(self, chosen: Sequence[Tensor]) -> Tensor:
         """[rows, Q, K] for the next part of this step, given the candidates' codes [B, Q] of its earlier parts."""
@@ -37,7 +38,7 @@ class Drawing:
     """A batch, part of the way through."""
 
     layout: Layout
-    slots: Tensor  # [B, N + 1, P], blank where nothing is drawn yet; the sampler goes on writing to it
+    slots: Tensor  # [B, N + 1, P], blank or guessed where nothing is drawn yet; the sampler goes on writing to it
     done: int  # slots drawn
 
     @property
@@ -82,6 +83,10 @@ def draw(
 
     `ids` and `negative` are [B, L]. Both guidance passes run as one batch, and each part is guided and chosen
     before both passes are given it for the next. `given` has a row for each seed, or one for all.
+
+    In raster order a small batch guesses the next few codes, and draws them all in one pass (Jacobi decoding). Each
+    stands if all the guesses before it were right, and the rest are the next guesses. Noise belongs to a position,
+    so the result is the same as without.
     """
     layout, count, guided = generator.layout(frames), len(seeds), settings.guidance != 1
     text = torch.cat([ids, negative]) if guided else ids
@@ -96,7 +101,13 @@ def draw(
         torch.tensor(sizes, device=layout.device).repeat(count, layout.size + 1, 1),
     )
     kept = None if given is None else layout.to_slots(given.kept.to(layout.device))
-    for start, stop in layout.steps:
+    ahead = min(MOST_AHEAD, GUESSED_ROWS // len(text)) if layout.serial and isinstance(stream, CachedStream) else 1
+    start, stop, ends = 0, 0, dict(layout.steps)
+    while start < layout.size:
+        reached, stop = stop, min(layout.size, max(ends[start], start + ahead))
+        if ahead > 1:
+            slots[:, reached:stop] = slots[:, reached - 1, None].clone()
+            guesses = slots[:, start : stop - 1].clone()
         stream.advance(slots, start, stop)
         chosen: list[Tensor] = []
         for index, size in enumerate(sizes):
@@ -107,7 +118,11 @@ def draw(
                 codes = codes.where(kept[:, start:stop, index] == FREE, kept[:, start:stop, index])
             slots[:, start:stop, index] = codes
             chosen.append(codes)
-        yield Drawing(layout, slots, stop)
+        if ahead > 1:
+            start += 1 + [*(slots[:, start : stop - 1] == guesses).all((0, 2)).tolist(), False].index(False)
+        else:
+            start = stop
+        yield Drawing(layout, slots, start)
 
 
 def finish(drawings: Iterator[Drawing]) -> Tensor:

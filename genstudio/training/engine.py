@@ -1,7 +1,6 @@
 """An engine owns one objective's optimizer, precision and device. This one is plain torch, in one process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,12 +9,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from genstudio.errors import one_line
-from genstudio.hardware import pick_dtype
+from genstudio.hardware import has_fast_int8, pick_dtype
 from genstudio.models.convnet import Residual
-from genstudio.models.drafts import Drafter, Remembered
+from genstudio.models.drafts import Remembered
 from genstudio.models.fusion import Layer
 from genstudio.models.transformer import Block
 from genstudio.progress import say
+from genstudio.training.compiling import compile_parts
 from genstudio.training.muon import Muon, takes_muon
 from genstudio.training.recipes import TrainConfig
 from genstudio.training.task import Objective, Tensors
@@ -98,8 +98,6 @@ class TorchEngine(Engine):
         for module in objective.modules():
             if isinstance(module, Remembered):
                 module.sparse = True
-            elif compiled and isinstance(module, Drafter):  # it is small, and sparse gradients do not compile
-                module.forward = torch.compiler.disable(module.forward)  # type: ignore[method-assign]
         adamw = partial(torch.optim.AdamW, lr=config.adamw_lr, betas=BETAS, eps=EPSILON, fused=True)
         self.optimizers = [
             Muon(hidden, config.muon_lr, config.weight_decay, self.dtype)
@@ -110,16 +108,19 @@ class TorchEngine(Engine):
         if tables:
             self.optimizers.append(torch.optim.SparseAdam(tables, config.draft_lr, DRAFT_BETAS, 1e-12))
         self._dense = hidden + others
-        self._forward: Callable[[Tensors], Tensors] = torch.compile(objective, dynamic=False) if compiled else objective
+        self._stance = "default"
+        if compiled:
+            compile_parts(objective, with_int8=config.precision == "auto" and has_fast_int8(world.device))
 
     def accumulate(self, batch: Tensors) -> Tensors:
         try:
-            with torch.autocast(self.world.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-                results = self._forward(batch)
-            (results["loss"] / self.config.accumulate).backward()
+            with torch.compiler.set_stance(self._stance):
+                with torch.autocast(self.world.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+                    results = self.objective(batch)
+                (results["loss"] / self.config.accumulate).backward()
         except torch._dynamo.exc.TorchDynamoException as error:
             say(f"Training without torch.compile, which failed: {one_line(error)[:200]}")
-            self._forward = self.objective
+            self._stance = "force_eager"
             self.objective.zero_grad()
             return self.accumulate(batch)
         return {name: value.detach() for name, value in results.items()}

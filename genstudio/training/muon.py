@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 MOMENTUM = 0.95
 QUINTIC = (3.4445, -4.7750, 2.0315)  # the paper's Newton-Schulz coefficients
-ITERATIONS = 5
+ROUNDS = (2, 3)  # five iterations, with the Gram matrix made anew in between, before rounding errors grow
 
 
 def takes_muon(name: str, parameter: Tensor) -> bool:
@@ -19,17 +19,24 @@ def takes_muon(name: str, parameter: Tensor) -> bool:
     return parameter.ndim >= 2 and "embed" not in name
 
 
-def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Push the singular values of [..., rows, columns] towards 1."""
-    tall = matrices.shape[-2] > matrices.shape[-1]
-    x = matrices.mT if tall else matrices
-    x = (x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-7)).to(dtype).contiguous()
-    linear, cubic, quintic = QUINTIC
-    for _ in range(ITERATIONS):
-        gram = x @ x.mT
-        polynomial = (gram @ gram).mul_(quintic).add_(gram, alpha=cubic)
-        x = (polynomial @ x).add_(x, alpha=linear)
-    return x.mT if tall else x
+def orthogonalise(x: Tensor) -> Tensor:
+    """Push the singular values of [B, rows, columns], which are at most 1, towards 1.
+
+    An iteration multiplies x by a polynomial of its Gram matrix. For a long x it is cheaper to carry that small
+    matrix from one iteration to the next, and multiply x once by the polynomials' product.
+    """
+    tall, (linear, cubic, quintic) = x.shape[1] > x.shape[2], QUINTIC
+    for count in ROUNDS if max(x.shape[1:]) >= 2 * min(x.shape[1:]) else [1] * sum(ROUNDS):
+        gram, product = x.mT @ x if tall else x @ x.mT, None
+        for left in reversed(range(count)):
+            polynomial = gram.baddbmm(gram, gram, beta=cubic, alpha=quintic)
+            polynomial.diagonal(dim1=1, dim2=2).add_(linear)
+            product = polynomial if product is None else polynomial @ product
+            if left:
+                gram = polynomial @ gram @ polynomial
+        assert product is not None
+        x = x @ product.mT if tall else product @ x
+    return x
 
 
 class Muon(torch.optim.Optimizer):
@@ -45,15 +52,19 @@ class Muon(torch.optim.Optimizer):
                 if parameter.grad is not None:
                     alike[parameter.shape].append(parameter)
             for parameters in alike.values():
-                updates = torch.stack([self._with_momentum(parameter).flatten(1) for parameter in parameters])
+                updates = parameters[0].new_empty(len(parameters), *parameters[0].flatten(1).shape, dtype=self.dtype)
+                for parameter, update in zip(parameters, updates, strict=True):
+                    direction = self._with_momentum(parameter).flatten(1)
+                    update.copy_(direction.div_(torch.linalg.vector_norm(direction) + 1e-7))
                 scale = max(1, updates.shape[1] / updates.shape[2]) ** 0.5
-                for parameter, update in zip(parameters, orthogonalise(updates, self.dtype), strict=True):
+                for parameter, update in zip(parameters, orthogonalise(updates), strict=True):
                     parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                    parameter.add_(update.reshape(parameter.shape), alpha=-group["lr"] * scale)
+                    parameter.add_(update.view(parameter.shape), alpha=-group["lr"] * scale)
 
     def _with_momentum(self, parameter: Tensor) -> Tensor:
+        """In the place of the gradient."""
         assert parameter.grad is not None
         state = self.state[parameter]
         if not state:
             state["momentum_buffer"] = torch.zeros_like(parameter)
-        return parameter.grad.lerp(state["momentum_buffer"].lerp_(parameter.grad, 1 - MOMENTUM), MOMENTUM)
+        return parameter.grad.lerp_(state["momentum_buffer"].lerp_(parameter.grad, 1 - MOMENTUM), MOMENTUM)

@@ -1,5 +1,6 @@
 """One model of a job: settle its recipe, read its data, build its task, and hand it to the loop."""
 
+import math
 import shutil
 import time
 from functools import cached_property, partial
@@ -37,8 +38,8 @@ from genstudio.training.task import Objective, Task
 from genstudio.training.tokenizer_task import TokenizerTask
 from genstudio.training.world import World
 
-# torch.compile takes a minute for each shape of batch and then trains a third faster, so it pays from these up.
-COMPILE_MINUTES, COMPILE_STEPS = 4, 2000
+# The minutes and the steps, for each shape of batch, from which torch.compile pays back the time that it takes.
+WORTH_COMPILING = {"generator": (2, 1000), "critic": (4, 2000)}
 SETUP_SHARE = 0.15  # of a budget in minutes, at most, is charged for reading the data
 
 
@@ -244,7 +245,7 @@ class Stage:
 
             return DeepSpeedEngine(objective, train, self.world)
         shapes = len(set(self.task.dataset.pixels.lengths[self.task.split.training] > 1))  # pictures, clips or both
-        long = (train.minutes or 0) >= shapes * COMPILE_MINUTES or (train.steps or 0) >= shapes * COMPILE_STEPS
+        minutes, steps = WORTH_COMPILING.get(self.kind, (math.inf, math.inf))
+        long = (train.minutes or 0) >= shapes * minutes or (train.steps or 0) >= shapes * steps
         able = self.world.device.type == "cuda" or (self.world.device.type == "cpu" and shutil.which("g++") is not None)
-        compiled = long and able and self.kind in ("generator", "critic") if train.compile == "auto" else train.compile
-        return TorchEngine(objective, train, self.world, compiled)
+        return TorchEngine(objective, train, self.world, long and able if train.compile == "auto" else train.compile)

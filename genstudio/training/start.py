@@ -41,7 +41,7 @@ def run_job(job: Job) -> World:
         found = world.each(lambda: scan(Path(job.data).expanduser(), out, recipes[-1].data.caption_column))
         if job.kind != "tokenizer":
             found.require_captions(found.items)
-        keep_freed_memory()
+        keep_freed_memory(training=True)
         stack.enter_context(torch.random.fork_rng([]))
         world.first(lambda: stack.enter_context(claimed(out)))
         if job.kind == "all" and (out / RUN).is_file() and (other := store.read_json(out / RUN)["kind"]) != "generator":

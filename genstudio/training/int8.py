@@ -1,0 +1,49 @@
+"""Linear layers that train with int8 products, which a CPU with VNNI does twice as fast as bf16 ones.
+
+Weights and gradients stay in fp32. As in SwitchBack (Wortsman et al., 2023) each row has its own scale, but here the
+weight's gradient is in int8 too. It pays only when compiled, where quantising joins the loops around it.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def quantised(matrix: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Whole numbers, and the scale that they share along `dim`."""
+    scales = matrix.float().abs().amax(dim, keepdim=True) * (1 / 127) + 1e-30
+    return (matrix * scales.reciprocal()).round().to(torch.int8), scales
+
+
+class Product(torch.autograd.Function):
+    """Whichever of the input and the output's gradient is wider is quantised only once, by rows.
+
+    The weight's gradient sums over those rows, so their scales go into the narrower one before it is quantised.
+    """
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
+        (rows, scales), (weights, weight_scales) = quantised(x, 1), quantised(weight, 1)
+        context.save_for_backward(weight, *((rows, scales) if weight.shape[1] > len(weight) else (x, None)))
+        return (torch._int_mm(rows, weights.T) * scales * weight_scales.T).to(x.dtype)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        weight, x, x_scales = context.saved_tensors
+        (rows, scales), (weights, weight_scales) = quantised(gradient, 1), quantised(weight, 0)
+        if x_scales is None:
+            columns, column_scales = quantised(x * scales, 0)
+            of_weight = torch._int_mm(rows.T, columns) * column_scales
+        else:
+            columns, column_scales = quantised(gradient * x_scales, 0)
+            of_weight = torch._int_mm(columns.T, x) * column_scales.T
+        return (torch._int_mm(rows, weights) * scales * weight_scales).to(gradient.dtype), of_weight
+
+
+def linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    """In place of the forward pass of a layer with no bias."""
+    if not torch.compiler.is_compiling():
+        return F.linear(x, layer.weight)
+    return Product.apply(x.flatten(0, -2).bfloat16(), layer.weight).unflatten(0, x.shape[:-1])
