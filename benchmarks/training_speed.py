@@ -38,7 +38,7 @@ from genstudio.training.stage import Stage
 from genstudio.training.start import run_job
 from genstudio.training.world import World
 
-WORLD, MINUTES, RATE, WARMUP, ROUNDS = World(torch.device("cpu"), 0, 1), 10, 1e-3, 20, 9
+WORLD, MINUTES, RATE, WARMUP, ROUNDS = World(torch.device("cpu"), 0, 1), 10, 1e-3, 20, 7
 
 
 def task_of(job: Job) -> GeneratorTask:

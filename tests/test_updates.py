@@ -4,9 +4,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import random_generator
 
-from genstudio.training import int8
+from genstudio.training.generator_task import NextCode
 from genstudio.training.muon import QUINTIC, orthogonalise
+from genstudio.training.products import Int8Product
+from genstudio.training.tuning import tune
 
 
 def error(found, wanted):
@@ -39,6 +42,22 @@ def test_int8_products_and_their_gradients_are_close_whatever_the_scale_of_a_row
     gradient = torch.randn(64, outputs) / scales * (torch.arange(64) > 0)[:, None]  # padding has none
     found, wanted = (
         [y / scales, *torch.autograd.grad(y, (x, weight), gradient)]
-        for y in (int8.Product.apply(x, weight), x @ weight.T)
+        for y in (Int8Product.apply(x, weight), x @ weight.T)
     )
     assert all(0 < error(*pair) < 0.02 for pair in zip(found, wanted, strict=True))
+
+
+@pytest.mark.parametrize(("compiled", "tolerance"), [(False, 1e-4), (True, 0.1)])
+def test_a_tuned_generator_has_the_plain_ones_gradients(monkeypatch, compiled, tolerance):
+    compile_with, gradients = torch.compile, []  # the graphs are traced, but no C++ is built
+    monkeypatch.setattr(torch, "compile", lambda *given, **more: compile_with(*given, backend="aot_eager", **more))
+    batch = {"ids": torch.tensor([[1, 5, 0], [1, 9, 3]]), "codes": torch.randint(7, (2, 1, 4, 5, 2))}
+    batch |= {"since": torch.zeros(2).long(), "lengths": torch.ones(2)}
+    for tuned in (False, True):
+        objective = NextCode(random_generator(width=256, layers=2).requires_grad_(), 0)
+        if tuned:
+            tune(objective, compiled, int8=True)
+        with torch.autocast("cpu", torch.bfloat16, compiled):
+            objective(batch)["loss"].backward()
+        gradients.append(torch.cat([each.grad.flatten() for each in objective.model.transformer.parameters()]))
+    assert error(*gradients) < tolerance

@@ -15,10 +15,10 @@ from genstudio.models.drafts import Remembered
 from genstudio.models.fusion import Layer
 from genstudio.models.transformer import Block
 from genstudio.progress import say
-from genstudio.training.compiling import compile_parts
 from genstudio.training.muon import Muon, takes_muon
 from genstudio.training.recipes import TrainConfig
 from genstudio.training.task import Objective, Tensors
+from genstudio.training.tuning import tune
 from genstudio.training.world import World
 
 BETAS, EPSILON = (0.9, 0.99), 1e-8
@@ -109,8 +109,7 @@ class TorchEngine(Engine):
             self.optimizers.append(torch.optim.SparseAdam(tables, config.draft_lr, DRAFT_BETAS, 1e-12))
         self._dense = hidden + others
         self._stance = "default"
-        if compiled:
-            compile_parts(objective, with_int8=config.precision == "auto" and has_fast_int8(world.device))
+        tune(objective, compiled, int8=config.precision == "auto" and has_fast_int8(world.device))
 
     def accumulate(self, batch: Tensors) -> Tensors:
         try:
