@@ -120,9 +120,14 @@ def test_twins_are_wrong_in_one_way_and_give_nothing_else_away():
 
 
 @pytest.mark.parametrize("changes", [[], ["fusion=dual"], ["input=regions"], ["input=codes"]], ids=str)
-def test_each_recipe_learns_a_combination_that_it_never_saw(changes, stacks, tiny, tmp_path):
-    tokenizer = tiny if "input=codes" in changes else None
-    genstudio.train("critic", stacks, tmp_path / "run", steps=150, set=LITTLE + changes, tokenizer=tokenizer)
+def test_each_recipe_learns_a_combination_that_it_never_saw(changes, stacks, tmp_path):
+    tokenizer, steps = None, 200
+    if "input=codes" in changes:  # a tokenizer of other pictures may give two of these colours the same codes
+        tokenizer, steps = (
+            genstudio.train("tokenizer", stacks, tmp_path / "own", steps=100, set=SMALL["tokenizer"]),
+            400,
+        )
+    genstudio.train("critic", stacks, tmp_path / "run", steps=steps, set=LITTLE + changes, tokenizer=tokenizer)
     critic, unseen = Critic.load(genstudio.share(tmp_path / "run", tmp_path / "moved")), stacked("green", "blue")
     regions = [Region((0, y, 16, 8), "band") for y in (0, 8)]
     assert critic.caption(unseen, regions).text == "green above blue"

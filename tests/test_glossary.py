@@ -60,8 +60,8 @@ def test_any_text_gives_ids_of_the_vocabulary(words):
 
 
 def test_drafts_put_things_side_by_side_that_were_never_seen_together(refused, tmp_path):
-    names, rows = ["ant", "bee", "cow", "doe", "elk"], []
-    looks = dict(zip(names, 255 * np.random.default_rng(1).integers(0, 2, (5, 2, 2, 3), np.uint8), strict=True))
+    names, rows = ["ant", "bee", "cow", "doe", "elk", "fox", "gnu", "hen"], []
+    looks = dict(zip(names, 255 * np.random.default_rng(1).integers(0, 2, (8, 2, 2, 3), np.uint8), strict=True))
 
     def scene(left, right):
         pixels = np.full((4, 4, 3), 255, np.uint8)
@@ -75,7 +75,7 @@ def test_drafts_put_things_side_by_side_that_were_never_seen_together(refused, t
     write(data, {"metadata.jsonl": "\n".join(rows)})
     tokenizer = genstudio.train("tokenizer", data, tmp_path / "t", steps=150, set=[*SMALL["tokenizer"], "parts=3"])
     changes = [*SMALL["generator"], "draft_width=8", "glossary=glossary.json", "blind=0.6", "half_weights=true"]
-    genstudio.train("generator", data, tmp_path / "g", tokenizer=tokenizer, steps=200, set=changes)
+    genstudio.train("generator", data, tmp_path / "g", tokenizer=tokenizer, steps=300, set=changes)
     studio = Studio.load(tmp_path / "g")
     for pair in (("ant", "bee"), ("bee", "ant")):
         (result,) = studio.generate(" beside ".join(pair), 1, temperature=0, guidance=1)

@@ -64,7 +64,7 @@ def test_the_starter_composes_what_it_never_saw(starter):
 @pytest.mark.parametrize(
     "changes", [{}, {"negative": "a dog", "guidance": 4.5, "top_k": 50, "top_p": 0.95}, {"guidance": 1}]
 )
-def test_any_picture_of_a_batch_comes_back_alone_from_its_png(starter, changes):
+def test_any_picture_of_a_batch_comes_back_alone_from_its_png(starter, changes, two_threads):
     # A vague prompt and a high temperature make for close choices, which rounding would upset.
     for result in starter.generate("a sticker", 35, 35, seed=2**40, temperature=1.3, **changes)[::5]:
         request, _ = parse_parameters(Image.open(io.BytesIO(result.png())).info["parameters"])
@@ -72,7 +72,7 @@ def test_any_picture_of_a_batch_comes_back_alone_from_its_png(starter, changes):
         assert torch.equal(again.codes, result.codes) and again.png() == result.png()
 
 
-def test_prompts_that_share_a_batch_get_their_own_pictures(starter):
+def test_prompts_that_share_a_batch_get_their_own_pictures(starter, two_threads):
     prompts = ["cat", "a red apple", "a sticker of a red cat and a dog face and an owl, noto style", "sun"]
     requests = [Request(prompt, 2, 3, 5, Settings(temperature=1.3)) for prompt in prompts]
     requests.append(Request("cat", 2, 3, 5, Settings(guidance=2, negative="a dog")))

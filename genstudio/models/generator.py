@@ -102,9 +102,9 @@ class Generator(nn.Module):
             self.embed_padding = nn.Parameter(0.5 * torch.randn(1 + config.text_length, width))
         if config.predict_text:
             self.unembed_text = nn.Linear(width, spec.vocabulary_size)
-        # The neighbours' vectors say most about a code. Learning is several times faster if they start out the loudest.
-        nn.init.normal_(self.surroundings.weight, std=3 * self.surroundings.in_features**-0.5)
-        nn.init.normal_(self.embed_text.weight, std=0.2)
+        if not spec.looks:  # the neighbours say most about a code, so they start out loudest, unless drafts should
+            nn.init.normal_(self.surroundings.weight, std=3 * self.surroundings.in_features**-0.5)
+        nn.init.normal_(self.embed_text.weight, std=0.5)
         self.surveyor, self.drafter = None, None
         if spec.looks:
             self.drafter = Drafter(spec.looks, spec.rows, spec.columns, config.draft_width, width)
