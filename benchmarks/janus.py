@@ -28,8 +28,8 @@ def main() -> None:
             model, processor = save_janus(folder, 2048, 4, 12, 16384, dtype)
             studio, ours, theirs = Studio.load(folder, precision=precision), [], []
             draw = partial(generate, model, processor, PROMPT, guidance_scale=5.0)
-            own = peers.fastest(lambda: ours.extend(studio.generate(PROMPT, 1, temperature=0)), 5)  # noqa: B023
-            other = peers.fastest(lambda: theirs.extend(draw()), 5)  # noqa: B023
+            own = peers.typical(lambda: ours.extend(studio.generate(PROMPT, 1, temperature=0)), 5)  # noqa: B023
+            other = peers.typical(lambda: theirs.extend(draw()), 5)  # noqa: B023
             same = (ours[0].codes.flatten() == theirs[0]).float().mean()
             print(f"{precision}: genstudio {own:.2f} s, transformers {other:.2f} s; {same:.0%} of the codes are equal")
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -23,14 +24,14 @@ UNUSED = (
 )
 
 
-def fastest(work: Callable[[], object], seconds: float = 3) -> float:
-    """The best of as many runs as fit in `seconds`, and of at least one."""
+def typical(work: Callable[[], object], seconds: float = 1) -> float:
+    """The median of as many runs as fit in `seconds`, and of at least one."""
     times: list[float] = []
     while sum(times) < seconds:
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
-    return min(times)
+    return median(times)
 
 
 def llama(words: int = WORDS) -> torch.nn.Module:
@@ -53,7 +54,7 @@ def transformers_generate(count: int, dtype: torch.dtype) -> float:
 
     options = {"attention_mask": torch.ones_like(ids), "logits_processor": [guide], "do_sample": False}
     model.generate(ids, max_new_tokens=4, **options)
-    return fastest(lambda: model.generate(ids, max_new_tokens=256, **options))
+    return typical(lambda: model.generate(ids, max_new_tokens=256, **options))
 
 
 def dalle_pytorch(count: int, dtype: torch.dtype) -> float:
@@ -66,7 +67,7 @@ def dalle_pytorch(count: int, dtype: torch.dtype) -> float:
     model = DALLE(vae=vae, attn_types=kinds, optimize_for_inference=True, **sizes)
     vae.decode, text = lambda codes: codes, torch.randint(1, WORDS, (count, 32))
     with torch.autocast("cpu", torch.bfloat16, dtype == torch.bfloat16):
-        return fastest(lambda: model.generate_images(text, cond_scale=GUIDANCE, use_cache=True), 0.1)
+        return typical(lambda: model.generate_images(text, cond_scale=GUIDANCE, use_cache=True), 0.1)
 
 
 def nuwa_pytorch(timed: int = 40) -> float:
@@ -89,7 +90,7 @@ def nuwa_pytorch(timed: int = 40) -> float:
         with suppress(InterruptedError):
             model.generate(text=torch.randint(1, WORDS, (1, PROMPT)), cond_scale=GUIDANCE)
 
-    return fastest(work, 0.1) * 2560 / timed
+    return typical(work, 0.1) * 2560 / timed
 
 
 def llama_cpp(count: int, codes: int, kind: str, folder: Path) -> float:

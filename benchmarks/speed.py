@@ -1,17 +1,22 @@
 """Guided sampling against the peers, in one run, with random weights.
 
     pip install --no-deps dalle-pytorch rotary-embedding-torch nuwa-pytorch unfoldNd gguf
-    python benchmarks/speed.py [--alone] [--only auto|fp32]
+    python benchmarks/speed.py [--alone]
 
 llama.cpp takes part if `llama-batched-bench` is on PATH. genstudio goes through `Studio.generate`, so it alone is
-charged for reading the prompt and decoding pixels. The limit is the blocks' arithmetic at the machine's matmul peak.
+charged for reading the prompt and decoding pixels. Its seeds are random. The share is that of the blocks' arithmetic
+in the machine's matmul peak. Against our default precision, each peer counts at its best one.
 """
 
 import argparse
+import math
 import shutil
 import tempfile
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import mean, median
 
 import peers
 import torch
@@ -28,7 +33,8 @@ from genstudio.sampling.packing import PackedLinear
 from genstudio.training.recipes import build_recipe, read_recipe
 
 PROMPT = "a red fox on a green hill"
-ROWS = [("reference", 1), ("reference", 16), ("reference-raster", 1), ("reference-raster", 16), ("reference-video", 1)]
+PICTURES = ["reference", "reference-raster"]
+MODES = ["auto", "fp32"] if has_fast_bf16(torch.device("cpu")) else ["fp32"]
 
 
 def random_model(name: str, folder: Path) -> Path:
@@ -56,51 +62,61 @@ def random_model(name: str, folder: Path) -> Path:
 def matmul_peak(dtype: torch.dtype) -> float:
     """Operations a second."""
     square, packed = torch.randn(2048, 2048, dtype=dtype), PackedLinear(torch.nn.Linear(2048, 2048), dtype)
-    return 2 * 2048**3 / min(peers.fastest(work, 1) for work in (lambda: square @ square, lambda: packed(square)))
+    return 2 * 2048**3 / min(peers.typical(work) for work in (lambda: square @ square, lambda: packed(square)))
 
 
-def peer_times(count: int, codes: int, half: bool, scratch: Path) -> dict[str, float]:
-    """With `half`, in each precision below fp32 that the peer has."""
-    dtype, times = torch.bfloat16 if half else torch.float32, {}
-    if codes == 256:
-        times = {
-            "transformers": peers.transformers_generate(count, dtype),
-            "DALLE-pytorch": peers.dalle_pytorch(count, dtype),
-        }
-    else:
-        times["nuwa-pytorch, at least"] = peers.nuwa_pytorch()
+def rivals(count: int, codes: int, scratch: Path) -> list[tuple[str, bool, Callable[[], float]]]:
+    """Each peer in each of its precisions: its name, whether that is fp32, and how to time it."""
+    found: list[tuple[str, bool, Callable[[], float]]] = []
+    for dtype in (torch.float32, torch.bfloat16)[: len(MODES)] if codes == 256 else ():
+        found += [
+            (name, dtype == torch.float32, partial(peer, count, dtype))
+            for name, peer in (("transformers", peers.transformers_generate), ("DALLE-pytorch", peers.dalle_pytorch))
+        ]
+    if codes > 256:
+        found.append(("nuwa-pytorch, at least", True, peers.nuwa_pytorch))
     if shutil.which("llama-batched-bench"):
-        kinds = ("F32",) if not half else ("Q8_0", "BF16", "F16") if codes == 256 else ("Q8_0",)
-        times["llama.cpp"] = min(peers.llama_cpp(count, codes, kind, scratch) for kind in kinds)
-    return times
+        kinds = ("F32", "Q8_0", "BF16", "F16") if codes == 256 else ("F32", "Q8_0")
+        found += [("llama.cpp", kind == "F32", partial(peers.llama_cpp, count, codes, kind, scratch)) for kind in kinds]
+    return found
+
+
+def compare(recipes: list[str], count: int, rounds: int, scratch: Path, alone: bool) -> None:
+    """A peer's time is divided by the mean of ours just before and after, as a shared machine's pace drifts."""
+    studios = {(name, mode): Studio.load(scratch / name, precision=mode) for name in recipes for mode in MODES}
+    codes, own, ratios = studios[recipes[0], "fp32"].generator.layout().size, defaultdict(list), defaultdict(list)
+
+    def time_ours() -> None:
+        for key, studio in studios.items():
+            own[key].append(peers.typical(partial(studio.generate, PROMPT, count, guidance=peers.GUIDANCE), 0.6))
+
+    time_ours()  # which warms up
+    time_ours()
+    for number, (peer, in_fp32, timed) in [] if alone else rounds * list(enumerate(rivals(count, codes, scratch))):
+        seconds = timed()
+        time_ours()
+        for key in (key for key in studios if in_fp32 or key[1] != "fp32"):
+            ratios[key, peer, number].append(seconds / mean(own[key][-2:]))
+    for key, times in own.items():
+        least: dict[str, float] = {}
+        for (row, peer, _), each in ratios.items():
+            if row == key:
+                least[peer] = min(median(each), least.get(peer, math.inf))
+        seconds, peak = median(times[1:]), matmul_peak(torch.float32 if key[1] == "fp32" else torch.bfloat16)
+        share = 2 * 2 * count * codes * 16 * peers.LAYERS * peers.WIDTH**2 / peak / seconds
+        against = ", ".join(f"{peer} {ratio:.1f}×" for peer, ratio in least.items())
+        print(f"{key[0]} × {count}, {key[1]}: {seconds:.3f} s, {share:.0%} of {peak / 1e9:.0f} GFLOPS; {against}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
-    parser.add_argument("--only", choices=["auto", "fp32"], help="one precision, not both")
-    arguments, modes = parser.parse_args(), ["auto", "fp32"] if has_fast_bf16(torch.device("cpu")) else ["fp32"]
-    alone, modes = arguments.alone, [arguments.only] if arguments.only else modes
-    with tempfile.TemporaryDirectory() as name:
-        scratch, others = Path(name), {}
-        models = {recipe: random_model(recipe, scratch / recipe) for recipe in dict(ROWS)}
-        for mode in reversed(modes):
-            peak = matmul_peak(torch.float32 if mode == "fp32" else torch.bfloat16)
-            print(f"\n{mode}: the matmul peak is {peak / 1e9:.0f} GFLOPS", flush=True)
-            for recipe, count in ROWS:
-                studio = Studio.load(models[recipe], precision=mode)
-                codes, weights = studio.generator.layout().size, 16 * peers.LAYERS * peers.WIDTH**2
-                ours = peers.fastest(partial(studio.generate, PROMPT, count, seed=0, guidance=peers.GUIDANCE), 4)
-                if not alone and (mode, count, codes) not in others:
-                    times = peer_times(count, codes, mode != "fp32", scratch)
-                    in_fp32 = others.get(("fp32", count, codes), times)  # a peer may be at its best there
-                    others[mode, count, codes] = {peer: min(each, in_fp32[peer]) for peer, each in times.items()}
-                against = [
-                    f"{peer} {each:.2f} s ({each / ours:.1f}×)"
-                    for peer, each in others.get((mode, count, codes), {}).items()
-                ]
-                share = 2 * 2 * count * codes * weights / peak / ours
-                print(f"{recipe} × {count}: {ours:.3f} s, {share:.0%} of the limit; {', '.join(against)}", flush=True)
+    alone = parser.parse_args().alone
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in (*PICTURES, "reference-video"):
+            random_model(name, Path(scratch, name))
+        for work in ((PICTURES, 1, 3), (PICTURES, 16, 1), (["reference-video"], 1, 1)):
+            compare(*work, Path(scratch), alone)
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ def rates(task_in: Callable[[str], GeneratorTask], precisions: list[str]) -> Non
             steps |= {f"Llama, compiled, {kind}": Llama(task, True, kind).step for kind in ("sdpa", "eager")}
         for _ in range(ROUNDS):
             for name, step in steps.items():
-                times[name].append(peers.fastest(step, 1e-9))
+                times[name].append(peers.typical(step, 1e-9))
         for name, own in times.items():
             print(f"{precision}: {name} {task.recipe.train.batch_size / median(own[2:]):.1f} a second", flush=True)
 

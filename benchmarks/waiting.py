@@ -36,8 +36,10 @@ COMMANDS = {  # and how many runs give the median
     "sample purple --image large.jpg --mask mask.png --out out": 1,
     "sample blue --image large.jpg --recolour --out out": 1,
     "sample --prompts prompts.txt --candidates 1 --out list": 1,
-    "search list 'a fox'": 1,
-    "caption list": 1,
+    "data inspect photos": 1,
+    "train generator photos --out run --steps 1": 1,
+    "search photos 'a fox'": 1,
+    "caption stickers": 1,
     "data inspect short.mp4": 1,
     "data inspect long.mp4": 1,
 }
@@ -84,10 +86,13 @@ def clicks(out: str) -> list[float]:
 
 
 def write_inputs(folder: Path) -> None:
-    """Blotches that no model or reader was tuned to: two pictures, a mask, two videos and a list of prompts."""
+    """Blotches that no model or reader was tuned to: pictures, a mask, two videos and a list of prompts."""
     blotches = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8))
     for name, size in (("small.png", (200, 150)), ("large.jpg", (4000, 3000))):
         blotches.resize(size, Image.Resampling.BICUBIC).save(folder / name)
+    for number in range(1000):
+        (place := folder / "photos" / f"class {'abcd'[number % 4]}").mkdir(parents=True, exist_ok=True)
+        blotches.resize((1024, 768), Image.Resampling.BICUBIC).rotate(number / 3).save(place / f"{number}.jpg")
     Image.fromarray(np.pad(np.full((4, 4), 255, np.uint8), 4)).save(folder / "mask.png")
     for name, size, count in (("short.mp4", (320, 240), 60), ("long.mp4", (1920, 1080), 600)):
         frame = np.asarray(blotches.resize(size, Image.Resampling.BICUBIC))
@@ -102,6 +107,10 @@ def main() -> None:
         os.environ["GENSTUDIO_CACHE"] = str(folder / "cache")
         print(f"import torch: {seconds(sys.executable, '-c', 'import torch'):.2f} s")
         for command, runs in COMMANDS.items():
+            if command.startswith("caption"):  # the list's pictures, with nothing that names them
+                Path("stickers").mkdir()
+                for number, path in enumerate(Path("list").glob("*.png")):
+                    Image.open(path).save(f"stickers/{number}.jpg")
             print(f"{command}: {seconds(*GENSTUDIO, *shlex.split(command), runs=runs):.2f} s", flush=True)
         times = clicks("out")
         print(f"click to pictures: first {times[0]:.2f} s, median {median(times):.2f} s, worst {max(times):.2f} s")

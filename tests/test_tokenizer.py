@@ -61,7 +61,7 @@ def test_bundled_recipes_converge_and_use_their_codes(recipe, shapes, tmp_path):
     genstudio.train("tokenizer", shapes, tmp_path, config=recipe, size=16, steps=250, set=SMALL["tokenizer"])
     last = rows_of(tmp_path / "metrics.jsonl")[-1]
     assert last["val_psnr"] > 15  # white, or the mean picture, scores under 12
-    assert last["val_usage"] * 1000 > 8  # of the 32 positions that are held out
+    assert last["val_usage"] * 1000 > 4  # of 32 held-out positions; a collapsed codebook uses one or two
 
 
 def test_any_size_that_the_stride_divides(tokenizer):

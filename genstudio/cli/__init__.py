@@ -1,5 +1,7 @@
 """The command line. It holds no logic, and imports what is heavy only once a command needs it."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -75,4 +77,5 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.filterwarnings("ignore", module=r"PIL\..*")  # about odd files, which are read or reported anyway
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    atexit.register(gc.freeze)  # or Python spends half a second taking torch's modules apart
     sys.exit(run(sys.argv[1:]))

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -17,6 +18,7 @@ NO_SEPARATOR = "\x1f"
 Row = tuple[int, dict[str, Any] | str]
 
 
+@lru_cache(maxsize=256)
 def column_name(name: str) -> str:
     """Case, spaces and hyphens make no difference: `Top-K` is `top_k`."""
     return re.sub(r"[\s_-]+", "_", name.strip(" \t\u00a0\u200b\ufeff").lower())
