@@ -4,9 +4,9 @@
     genstudio train tokenizer scenes --config reference --minutes 1 --out tokenizer
     python benchmarks/training_speed.py scenes tokenizer rates|llama|ours
 
-`rates` gives pictures a second, optimizer included. `llama` trains for ten minutes with AdamW, and `ours` for a third
-of that, reading the data and compiling from nothing included. Both give the loss on the same held-out pictures, in
-nats a code.
+`rates` gives pictures a second, optimizer included. `llama` trains for ten minutes with AdamW, in its fastest form,
+and `ours` for a third of that, reading the data included. Both compile from nothing within their time, and give the
+loss on the same held-out pictures, in nats a code.
 """
 
 import argparse
@@ -108,6 +108,8 @@ def main() -> None:
     arguments = parser.parse_args()
     keep_freed_memory(training=True)
     with tempfile.TemporaryDirectory() as scratch:
+        if arguments.what != "rates":
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/compiled"
 
         def job(*changes: str, minutes: float = MINUTES) -> Job:
             given = {"data": arguments.data, "tokenizer": arguments.tokenizer, "out": f"{scratch}/{minutes}"}
@@ -116,12 +118,11 @@ def main() -> None:
         if arguments.what == "rates":
             rates(lambda precision: task_of(job(f"precision={precision}", *arguments.set)), arguments.precisions)
         elif arguments.what == "llama":
-            llama, started, steps = Llama(task_of(job("batch_size=4")), False, "sdpa"), time.monotonic(), 0
+            llama, started, steps = Llama(task_of(job("batch_size=4")), True, "eager"), time.monotonic(), 0
             while (left := 1 - (time.monotonic() - started) / 60 / MINUTES) > 0:
                 llama.step(min(1, (steps := steps + 1) / WARMUP, left / 0.6))
             print(f"Llama, {MINUTES} minutes: {steps} steps, loss {llama.validation_loss():.3f}")
         else:
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{scratch}/compiled"
             run_job(own := job("save_seconds=999", *arguments.set, minutes=MINUTES / 3))
             last = read_metrics(own.folder("generator"))[-1]
             print(f"genstudio, a third of that: {last['step']} steps, loss {last['val_loss']:.3f}", flush=True)
