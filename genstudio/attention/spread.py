@@ -32,7 +32,7 @@ class _Gather(torch.autograd.Function):
         return values.flatten(0, 1).index_select(0, _for_each(batch, sources, spread.taken)).view(batch, -1, width)
 
     @staticmethod
-    def backward(context: Any, shares: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, shares: Tensor) -> tuple[Tensor, None]:
         (_, takers, firsts), (batch, places, width) = context.spread, shares.shape
         bags = _for_each(batch, places, takers), shares.flatten(0, 1), _for_each(batch, len(takers), firsts)
         return F.embedding_bag(*bags, mode="sum").view(batch, -1, width), None

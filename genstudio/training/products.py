@@ -39,7 +39,7 @@ class Int8Product(torch.autograd.Function):
         return (torch._int_mm(rows, weights.T) * scales * weight_scales.T).to(x.dtype)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         weight, x, x_scales = context.saved_tensors
         (rows, scales), (weights, weight_scales) = quantised(gradient, 1), quantised(weight, 0)
         if x_scales is None:
