@@ -30,7 +30,13 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 def has_fast_int8(device: torch.device) -> bool:
     """Whether int8 products beat bf16 ones by more than quantising costs. With AMX, bf16 is fast enough."""
-    return device.type == "cpu" and has_fast_bf16(device) and not torch.cpu._is_amx_tile_supported()
+    return device.type == "cpu" and has_fast_bf16(device) and not torch.cpu._is_amx_tile_supported() and exact_int8()
+
+
+def exact_int8() -> bool:
+    """Where oneDNN is kept from using VNNI, its sums of int8 products saturate."""
+    largest = torch.full((32, 64), 127, dtype=torch.int8)
+    return bool((torch._int_mm(largest, largest.T) == 64 * 127**2).all())
 
 
 def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:

@@ -6,10 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import random_generator
 
+from genstudio.hardware import exact_int8
 from genstudio.training.generator_task import NextCode
 from genstudio.training.muon import QUINTIC, orthogonalise
 from genstudio.training.products import Int8Product
 from genstudio.training.tuning import tune
+
+needs_int8 = pytest.mark.skipif(not exact_int8(), reason="int8 products saturate here, and are not used")
 
 
 def error(found, wanted):
@@ -34,6 +37,7 @@ def test_orthogonalising_in_bf16_stays_bounded_down_to_rank_one(decay):
     assert 0.6 < torch.linalg.svdvals(orthogonalise((x / x.norm())[None].bfloat16()).float()).max() < 1.5
 
 
+@needs_int8
 @pytest.mark.parametrize(("inputs", "outputs"), [(32, 96), (96, 32)])
 def test_int8_products_and_their_gradients_are_close_whatever_the_scale_of_a_row(inputs, outputs):
     torch.manual_seed(0)
@@ -47,7 +51,7 @@ def test_int8_products_and_their_gradients_are_close_whatever_the_scale_of_a_row
     assert all(0 < error(*pair) < 0.02 for pair in zip(found, wanted, strict=True))
 
 
-@pytest.mark.parametrize(("compiled", "tolerance"), [(False, 1e-4), (True, 0.1)])
+@pytest.mark.parametrize(("compiled", "tolerance"), [(False, 1e-4), pytest.param(True, 0.1, marks=needs_int8)])
 def test_a_tuned_generator_has_the_plain_ones_gradients(monkeypatch, compiled, tolerance):
     compile_with, gradients = torch.compile, []  # the graphs are traced, but no C++ is built
     monkeypatch.setattr(torch, "compile", lambda *given, **more: compile_with(*given, backend="aot_eager", **more))
